@@ -1,0 +1,60 @@
+"""The exceptions, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class EmuError(Exception):
+    """The base of every error that emu raises."""
+
+    exit_status = 2
+
+
+class InputError(EmuError, ValueError):
+    """An argument, a tensor or a file is not valid."""
+
+
+class UnsupportedError(EmuError):
+    """The request is valid, but the target has no instruction for it."""
+
+
+class TooLargeError(EmuError, MemoryError):
+    """The work cannot fit in this machine's memory."""
+
+
+class BackendError(EmuError):
+    """A backend or its device failed."""
+
+    exit_status = 3
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """The error for a misspelt name, with the nearest valid one."""
+    names = list(valid)
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1, cutoff=0.4)
+    message = f"unknown {kind} {brief(name)}."
+    if nearest:
+        message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    if not names:
+        message += " There are none."
+    elif len(names) <= 16 or not nearest:
+        message += f" Choose from: {', '.join(names[:80])}{', ...' if len(names) > 80 else ''}."
+    return InputError(message)
+
+
+def brief(value: object) -> str:
+    """A user's value, quoted and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` in front of the message of any emu error raised inside."""
+    try:
+        yield
+    except EmuError as error:
+        error.args = (f"{place}: {error}",)
+        raise

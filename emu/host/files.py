@@ -1,0 +1,148 @@
+"""Reading and writing users' files: clear errors, and no half-written output."""
+
+import codecs
+import json
+import os
+import secrets
+import stat
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import tomli_w
+
+from emu.errors import InputError, brief, unknown
+from emu.host.memory import format_size
+
+PathLike = str | os.PathLike[str]
+
+MAX_DOCUMENT_BYTES = 64 << 20
+MAX_NESTING = 64
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+        raise InputError(f"expected the path of a file, got {brief(path)}")
+    return Path(os.path.expanduser(path))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[tuple[BinaryIO, int]]:
+    """Open a regular file, and yield it with its size."""
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            raise InputError("this is a folder, not a file" if stat.S_ISDIR(mode) else "this is not a regular file")
+        with path.open("rb") as file:
+            yield file, os.fstat(file.fileno()).st_size
+    except OSError as error:
+        raise InputError(f"cannot read the file: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write. It takes the place of `path` only if the block ends without an error."""
+    final = Path(os.path.realpath(path))  # Write through a symbolic link, not over it.
+    temporary = final.with_name(f".emu-{secrets.token_hex(8)}.tmp")
+    try:
+        check_writable(final)
+        temporary.touch(exist_ok=False)
+        try:
+            mode = (final if final.exists() else temporary).stat().st_mode
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.chmod(stat.S_IMODE(mode))
+            temporary.replace(final)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write the file: {error.strerror or error}") from None
+
+
+def check_writable(path: Path) -> None:
+    if not os.path.isdir(path.parent):
+        raise InputError(f"cannot write the file: the folder {path.parent} does not exist")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError("cannot write the file: a folder or a device has that name")
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 text, or UTF-16 or UTF-32 with a byte-order mark, with any line ends."""
+    with reading(path) as (file, size):
+        if size > MAX_DOCUMENT_BYTES:
+            raise InputError(f"the file has {format_size(size)}; the limit is {format_size(MAX_DOCUMENT_BYTES)}")
+        data = file.read()
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not UTF-8 text. Save the file as UTF-8") from None
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """The table in a .toml or .json file."""
+    suffix = path.suffix.lower()
+    if suffix not in (".toml", ".json"):
+        raise unknown("file type", suffix, (".toml", ".json"))
+    text = read_text(path)
+    too_deep = InputError(f"lists and tables nest more than {MAX_NESTING} deep")
+    try:
+        document = tomllib.loads(text) if suffix == ".toml" else json.loads(text, object_pairs_hook=_unique_keys)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        hint = " Replace the curly quotes with straight ones." if set(text) & set("\u201c\u201d\u2018\u2019") else ""
+        raise InputError(f"not valid {suffix[1:].upper()}: {error}.{hint}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"expected a table of keys and values, got {brief(document)}")
+    level: list[Any] = [document]
+    for _ in range(MAX_NESTING):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        level = [child for child in children if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
+    return document
+
+
+def toml_lines(table: Mapping[str, Any]) -> str:
+    """One line for each key, with lists and tables inline, as people write them."""
+    return "".join(f"{_toml_pair(key, value)}\n" for key, value in table.items())
+
+
+def _toml_pair(key: str, value: Any) -> str:
+    return tomli_w.dumps({key: 0}).removesuffix("0\n") + _toml_value(value)
+
+
+def _toml_value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(_toml_pair(key, item) for key, item in value.items())} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return tomli_w.dumps({"key": value}).removeprefix("key = ").removesuffix("\n")
+
+
+def check_version(document: dict[str, Any], newest: int) -> None:
+    version = document.get("version")
+    if version is None:
+        raise InputError(f"the key 'version' is missing. Put `version = {newest}` at the top")
+    if type(version) is not int or version < 1:
+        raise InputError(f"version is {brief(version)}, but must be a whole number such as {newest}")
+    if version > newest:
+        raise InputError(f"version {version} is newer than this emu reads (up to {newest}). Upgrade emu")
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {brief(key)} appears twice")
+    return table

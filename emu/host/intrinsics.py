@@ -1,0 +1,99 @@
+"""What compiled loops need and numba lacks. None of these can be called from Python."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba_intrinsic
+
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+IEEE_MODE = 0x1F80  # MXCSR: round to nearest, keep subnormals, mask every exception.
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, element: Any) -> Any:
+    """`address` as an unchecked array of the numpy scalar type `element`."""
+    result = types.CPointer(element.instance_type)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, element), emit
+
+
+@intrinsic
+def address(typing: Any, array: Any) -> Any:
+    """The inverse of `pointer`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(arguments[0], _INT64)
+
+    return types.int64(array), emit
+
+
+@intrinsic
+def stack_array(typing: Any, length: Any, element: Any) -> Any:
+    """Uninitialised scratch space of a constant length. The compiler knows that nothing else aliases it."""
+    if not isinstance(length, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(element.instance_type), size=length.literal_value)
+
+    return types.CPointer(element.instance_type)(length, element), emit
+
+
+@intrinsic
+def call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the callback at `address` with a pointer to its int64 arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function_type = ir.FunctionType(_INT64, [values[1].type])
+        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), [values[1]])
+
+    return types.int64(types.int64, arguments), emit
+
+
+@intrinsic
+def reinterpret(typing: Any, value: Any, element: Any) -> Any:
+    """The bits of `value` as another scalar type of the same width."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(element.instance_type))
+
+    return element.instance_type(value, element), emit
+
+
+@intrinsic
+def fused_multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return a(a, a, a), emit
+
+
+@intrinsic
+def swap_float_mode(typing: Any, mode: Any) -> Any:
+    """Set this thread's rounding and flushing mode, and return the old one.
+
+    Any library in the process may have turned on flush-to-zero, which would change our bits.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not _IS_X86:
+            return arguments[0]
+        slot = cgutils.alloca_once(builder, _INT32)
+        function_type = ir.FunctionType(ir.VoidType(), [slot.type])
+        builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.x86.sse.stmxcsr"), [slot])
+        previous = builder.load(slot)
+        builder.store(builder.trunc(arguments[0], _INT32), slot)
+        builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.x86.sse.ldmxcsr"), [slot])
+        return builder.zext(previous, _INT64)
+
+    return types.int64(types.int64), emit
