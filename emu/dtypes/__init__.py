@@ -1,0 +1,1 @@
+"""Number formats, rounding, packing and tensor files."""

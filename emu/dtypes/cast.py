@@ -1,0 +1,61 @@
+"""The tuned conversion of an array from one format to another."""
+
+import functools
+
+from emu.dtypes import rounding as lanes_rounding
+from emu.dtypes.formats import Array, Format, Rounding, format_of
+from emu.dtypes.rounding import Destination, Source
+from emu.errors import InputError
+from emu.host import elementwise
+from emu.host.lanes import Lanes
+from emu.host.routine import Routine, compile_routine
+
+
+def cast(
+    x: Array,
+    form: Format,
+    rounding: Rounding = "nearest_even",
+    saturate: bool = False,
+    flush_subnormals: bool = False,
+    seed: int | None = None,
+) -> Array:
+    source = format_of(x.dtype)
+    if form.is_float and form.nan_code is None and source.nan_code is not None and source.is_nan(x).any():
+        raise InputError(f"{form} has no NaN, but a value to be stored in it is NaN. Replace the NaNs first")
+    routine, parameters = _plan(source, form, rounding, saturate, flush_subnormals)
+    return elementwise.run("cast", routine, [x], form.dtype, (*parameters, seed or 0))
+
+
+def converted(x: Array, form: Format) -> Array:
+    """`x` itself if it has that format, and otherwise a copy rounded to nearest."""
+    return x if x.dtype == form.dtype else cast(x, form)
+
+
+@functools.cache
+def _plan(source: Format, form: Format, rounding: Rounding, saturate: bool, flush: bool) -> tuple[int, tuple[int, ...]]:
+    routine = _routine(source.is_float, source.dtype.itemsize * 8, form.kind, form.dtype.itemsize * 8, rounding)
+    return routine, (*lanes_rounding.source_fields(source), *lanes_rounding.destination_fields(form, saturate, flush))
+
+
+@functools.cache
+def _routine(from_float: bool, source_width: int, kind: str, width: int, rounding: Rounding) -> int:
+    return compile_routine(_build, from_float, source_width, kind, width, rounding)
+
+
+def _build(routine: Routine, from_float: bool, source_width: int, kind: str, width: int, rounding: Rounding) -> None:
+    word = "u64" if 64 in (source_width, width) or rounding == "stochastic" else "u32"
+    positions = iter(range(len(Source._fields) + len(Destination._fields) + 1))
+    source = Source(*(elementwise.parameter(routine, next(positions), word) for _ in Source._fields))
+    destination = Destination(*(elementwise.parameter(routine, next(positions), word) for _ in Destination._fields))
+    seed = elementwise.parameter(routine, next(positions), "u64")
+
+    def convert(index: Lanes, operands: list[Lanes]) -> Lanes:
+        unpack = lanes_rounding.unpack_float if from_float else lanes_rounding.unpack_integer
+        x = unpack(operands[0].to(word), source)
+        if kind == "bool":
+            return (x.nan | (x.significand > 0)).to("u8")
+        noise = lanes_rounding.stochastic_noise(seed, index.view("u64")) if rounding == "stochastic" else None
+        finish = lanes_rounding.round_to_float if kind == "float" else lanes_rounding.round_to_integer
+        return finish(x, destination, rounding, noise).to(f"u{width}")
+
+    elementwise.emit_loop(routine, [f"u{source_width}"], convert)

@@ -1,0 +1,87 @@
+"""Tensor files that keep their types."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from emu.dtypes.files import numpy_files, raw, safetensors_file
+from emu.dtypes.formats import Array, Format, format_of
+from emu.dtypes.tensors import as_array, is_untyped
+from emu.errors import InputError, brief, located, unknown
+from emu.host.files import PathLike, as_path, check_writable, replacing
+
+SUFFIXES = (".safetensors", ".npz", ".npy", ".bin", ".raw")
+
+
+def load_tensors(path: PathLike, *, dtype: Any = None, shape: Sequence[int] | None = None) -> dict[str, Array]:
+    """The tensors of a .safetensors, .npz, .npy or raw .bin file, by name. A lone tensor takes the file's name.
+
+    A raw dump needs `dtype`, and is flat unless it has a `shape`. In other files, `dtype` is the type of tensors
+    that are stored as untyped bytes or as integers of the same width.
+    """
+    path = as_path(path)
+    with located(path):
+        form = None if dtype is None else format_of(dtype)
+        if is_raw(path):
+            return {path.stem: raw.read(path, form, shape)}
+        if shape is not None:
+            raise InputError("the file holds its own shapes, so a shape is for raw dumps only")
+        tensors = (safetensors_file.read if _suffix(path) == ".safetensors" else numpy_files.read)(path)
+        return tensors if form is None else {name: _retyped(name, x, form) for name, x in tensors.items()}
+
+
+def save_tensors(path: PathLike, tensors: Mapping[str, Any]) -> None:
+    """Write tensors by name to .safetensors or .npz, or a single one to .npy or raw .bin, all or nothing."""
+    write_tensors(as_path(path), tensors, None)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Any], provenance: dict[str, Any] | None) -> None:
+    """Only safetensors has a place for the provenance."""
+    with located(path):
+        if not isinstance(tensors, Mapping):
+            raise InputError("expected a dict of tensors by name, such as {'y': tensor}")
+        check_destination(path, list(tensors))
+        arrays = {}
+        for name, tensor in tensors.items():
+            with located(f"tensor {name!r}"):
+                arrays[name] = as_array(tensor, any_device=True)
+        with replacing(path) as temporary:
+            if is_raw(path):
+                raw.write(temporary, *arrays.values())
+            elif _suffix(path) == ".safetensors":
+                safetensors_file.write(temporary, arrays, provenance)
+            else:
+                numpy_files.write(temporary, arrays, zipped=_suffix(path) == ".npz")
+
+
+def check_destination(path: Path, names: list[str]) -> None:
+    """Refuse a file that could not be written, before the work of filling it."""
+    if _suffix(path) not in (".safetensors", ".npz") and len(names) != 1:
+        raise InputError(f"a {path.suffix} file holds one tensor, not {len(names)}. Use .safetensors or .npz")
+    for name in names:
+        if not isinstance(name, str) or not name or not name.isprintable() or name == "__metadata__":
+            raise InputError(f"{brief(name)} cannot be the name of a tensor")
+    check_writable(path)
+
+
+def read_provenance(path: Path) -> dict[str, Any]:
+    """What an emu that wrote the file said about where its tensors came from."""
+    with located(path):
+        return safetensors_file.read_provenance(path) if _suffix(path) == ".safetensors" else {}
+
+
+def is_raw(path: Path) -> bool:
+    return _suffix(path) in (".bin", ".raw")
+
+
+def _suffix(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise unknown("tensor file type", suffix, SUFFIXES)
+    return suffix
+
+
+def _retyped(name: str, x: Array, form: Format) -> Array:
+    if x.dtype == form.dtype or (x.itemsize == form.dtype.itemsize and (is_untyped(x) or x.dtype.kind in "iu")):
+        return x.view(form.dtype)
+    stored = f"{x.itemsize}-byte elements" if is_untyped(x) else format_of(x.dtype)
+    raise InputError(f"tensor {name!r} holds {stored}, which cannot be the bits of {form}")
