@@ -1,0 +1,242 @@
+"""The built-in targets. The first unit that takes a type is its default, for good: add new rows after it."""
+
+import functools
+from typing import Any
+
+from emu.dtypes.formats import FORMATS
+from emu.isa.target import Target
+from emu.isa.units import NARROW_FLOATS
+
+Row = dict[str, Any]
+
+FP8 = ("e4m3", "e5m2")
+FNUZ = ("e4m3fnuz", "e5m2fnuz")
+FP6_AND_FP4 = ("e3m2", "e2m3", "e2m1")
+BYTES = ("int8", "uint8")
+
+MMA_SIM = {"evidence": "published", "source": "MMA-Sim 2.1.1; no recording"}
+DISPUTED = {"evidence": "published", "source": "MMA-Sim 2.1.1; no recording, and Khattak and Mikaitis differ"}
+PTX = {"evidence": "published", "source": "PTX ISA; no recording"}
+
+
+def _recorded(device: str, **more: Any) -> Row:
+    return {"evidence": "recorded", "source": device, **more}
+
+
+def _assumed(reason: str) -> Row:
+    return {"evidence": "assumed", "source": reason}
+
+
+def _row(instruction: str, a: object, family: str, length: int, evidence: Row, **more: Any) -> Row:
+    accumulate = "int32" if family.startswith("int") else "f32"
+    row = {"instruction": instruction, "a": a, "accumulate": accumulate, "family": family, "block_length": length}
+    return row | evidence | more
+
+
+def _nvidia(instruction: str, a: object, length: int, bits: int, floor: int, evidence: Row, **more: Any) -> Row:
+    """A truncating unit with a float32 accumulator."""
+    arithmetic = {"alignment_bits": bits, "exponent_floor": floor, "result_bits": min(bits, 23)}
+    return _row(instruction, a, "T", length, evidence, **arithmetic, rounding="toward_zero") | more
+
+
+def _in_f16(row: Row, **changes: Any) -> list[Row]:
+    """A row and its form with a float16 accumulator, whose floor lies as far below float16's exponents."""
+    half = {"accumulate": "f16", "exponent_floor": row["exponent_floor"] + 112, "result_bits": 10}
+    return [row, row | half | {"rounding": "nearest_even"} | changes]
+
+
+def _sixteen_bit(instruction: str, length: int, bits: int, floor: int, evidence: Row) -> list[Row]:
+    """The float16, bfloat16 and tf32 units of Ampere and later."""
+    return [
+        *_in_f16(_nvidia(instruction, "f16", length, bits, floor, evidence)),
+        _nvidia(instruction, "bf16", length, bits, floor, evidence),
+        _nvidia(instruction, "tf32", length // 2, bits, floor, evidence),
+    ]
+
+
+def _nvidia_int8(instruction: str, length: int = 32) -> list[Row]:
+    clamps = _assumed("PTX ISA; that it clamps once per instruction is our assumption")
+    return [
+        _row(instruction, BYTES, "int", length, PTX),
+        _row(f"{instruction}.satfinite", BYTES, "int_saturating", length, clamps),
+    ]
+
+
+def _wide_mma(device: str) -> list[Row]:
+    """mma.sync on Hopper and B200."""
+    *sixteen, tf32 = _sixteen_bit("mma", 16, 25, -133, _recorded(device))
+    short = _assumed("the block ends with the instruction")
+    return [
+        *sixteen,
+        tf32 | {"source": f"{device}, with K = 4 only; the block length is MMA-Sim's"},
+        *_in_f16(_nvidia("mma.m16n8k8", "f16", 8, 25, -133, short)),
+        _nvidia("mma.m16n8k8", "bf16", 8, 25, -133, short),
+        _nvidia("mma.m16n8k4", "tf32", 4, 25, -133, _recorded(device)),
+        *_nvidia_int8("mma"),
+    ]
+
+
+def _fp8_through_f16(evidence: Row) -> Row:
+    return _nvidia("mma", FP8, 32, 25, -133, evidence, family="H", mixed_evidence="assumed")
+
+
+def _blackwell(instruction: str) -> list[Row]:
+    return [
+        *_sixteen_bit(instruction, 16, 25, -133, MMA_SIM),
+        *_in_f16(_nvidia(instruction, FP8 + FP6_AND_FP4, 32, 25, -133, MMA_SIM), **DISPUTED),
+    ]
+
+
+def _amd_int8(length: int) -> Row:
+    return _row("mfma", "int8", "int", length, _assumed("exact products and a wrapping sum; no recording"))
+
+
+def _pairwise(instruction: str, a: str, length: int, longer: dict[str, int]) -> list[Row]:
+    """A CDNA2 unit, and its shapes that hold several blocks. They differ only in the sign of a flushed zero."""
+    lengths = {instruction: length} | {f"{instruction}.{shape}": k for shape, k in longer.items()}
+    return [_row(name, a, "P", length, MMA_SIM, instruction_length=k) for name, k in lengths.items()]
+
+
+def _x86(instruction: str, family: str, length: int) -> Row:
+    return _row(instruction, "uint8", family, length, _recorded("Xeon"), b="int8")
+
+
+def _descriptions() -> list[Row]:
+    floats_by_fma = dict.fromkeys(NARROW_FLOATS, "fma")
+    integers_by_fma = {form: "fma" for form in FORMATS.values() if form.kind == "int"}
+    nvidia = {"defines_nan": True}
+    unrecorded_h = {"evidence": "published", "source": "Khattak and Mikaitis; recorded on B200 only"}
+    hopper_fp8 = _recorded("H100, with c = 0 only", mixed_evidence="published")
+    ada_fp8 = _nvidia("mma", FP8, 16, 13, -132, _recorded("RTX 1000 Ada, RTX 4060"))
+    return [
+        {
+            "name": "ieee",
+            "description": "IEEE 754 arithmetic, with no matrix unit",
+            "defaults": floats_by_fma | integers_by_fma,
+        },
+        nvidia
+        | {
+            "name": "v100",
+            "description": "NVIDIA Volta",
+            "aliases": ["sm_70", "volta"],
+            "units": _in_f16(_nvidia("mma", "f16", 4, 23, -131, _recorded("V100"))),
+        },
+        nvidia
+        | {
+            "name": "t4",
+            "description": "NVIDIA Turing",
+            "aliases": ["sm_75", "turing"],
+            "units": [
+                *_in_f16(_nvidia("mma", "f16", 8, 24, -132, MMA_SIM)),
+                *_in_f16(_nvidia("mma.m8n8k4", "f16", 4, 23, -131, MMA_SIM)),
+                *_nvidia_int8("mma", 16),
+            ],
+        },
+        nvidia
+        | {
+            "name": "a100",
+            "description": "NVIDIA Ampere",
+            "aliases": ["sm_80", "sm_86", "ampere", "a2", "a10", "rtx3090"],
+            "units": [*_sixteen_bit("mma", 8, 24, -132, _recorded("A100")), *_nvidia_int8("mma")],
+        },
+        nvidia
+        | {
+            "name": "l40s",
+            "description": "NVIDIA Ada",
+            "aliases": ["sm_89", "ada", "l4", "l40", "rtx4060", "rtx4090"],
+            "units": [
+                *_sixteen_bit("mma", 8, 24, -132, _recorded("RTX 1000 Ada")),
+                *_in_f16(ada_fp8, source="RTX 1000 Ada", mixed_evidence="published"),
+                *_nvidia_int8("mma"),
+            ],
+        },
+        nvidia
+        | {
+            "name": "h100",
+            "description": "NVIDIA Hopper",
+            "aliases": ["sm_90", "sm_90a", "hopper", "h200"],
+            "units": [
+                *_sixteen_bit("wgmma", 16, 25, -133, MMA_SIM),
+                *_in_f16(_nvidia("wgmma", FP8, 32, 13, -133, hopper_fp8), **DISPUTED, mixed_evidence=None),
+                *_nvidia_int8("wgmma"),
+                *_wide_mma("H100"),
+                *_in_f16(_fp8_through_f16(unrecorded_h), **_recorded("H100")),
+            ],
+        },
+        nvidia
+        | {
+            "name": "b200",
+            "description": "NVIDIA Blackwell, data centre",
+            "aliases": ["sm_100", "sm_100a", "gb200"],
+            "units": [
+                *_blackwell("tcgen05"),
+                _row("tcgen05", BYTES, "int", 32, PTX),
+                *_wide_mma("B200"),
+                *_in_f16(_fp8_through_f16(_recorded("B200"))),
+            ],
+        },
+        nvidia
+        | {
+            "name": "rtx5090",
+            "description": "NVIDIA Blackwell, desktop",
+            "aliases": ["sm_120", "sm_120a", "rtx5080"],
+            "units": [*_blackwell("mma"), *_nvidia_int8("mma")],
+        },
+        {
+            "name": "mi100",
+            "description": "AMD CDNA1",
+            "aliases": ["gfx908", "cdna1"],
+            "units": [_row("mfma", "f16", "E", 4, MMA_SIM), _row("mfma", "bf16", "E", 2, MMA_SIM), _amd_int8(4)],
+        },
+        {
+            "name": "mi250",
+            "description": "AMD CDNA2",
+            "aliases": ["gfx90a", "cdna2", "mi210", "mi250x"],
+            "units": [
+                *_pairwise("mfma", "f16", 4, {"32x32x8": 8, "16x16x16": 16}),
+                *_pairwise("mfma_1k", "bf16", 4, {"32x32x8": 8, "16x16x16": 16}),
+                *_pairwise("mfma", "bf16", 2, {"32x32x4": 4, "16x16x8": 8}),
+                _amd_int8(4),
+            ],
+        },
+        {
+            "name": "mi300x",
+            "description": "AMD CDNA3",
+            "aliases": ["gfx942", "cdna3", "mi300a", "mi325x"],
+            "units": [
+                _row("mfma", "f16", "R", 8, DISPUTED, alignment_bits=24),
+                _row("mfma", "bf16", "R", 8, DISPUTED, alignment_bits=24),
+                _row("mfma", "tf32", "R", 4, DISPUTED, alignment_bits=24),
+                _row("mfma", FNUZ, "R2", 16, DISPUTED, alignment_bits=24),
+                _amd_int8(16),
+            ],
+        },
+        {
+            "name": "x86-avx2",
+            "description": "x86 with AVX2",
+            "aliases": ["avx2"],
+            "defaults": floats_by_fma,
+            "units": [_x86("vpmaddubsw", "int_pairs", 4)],
+        },
+        {
+            "name": "x86-vnni",
+            "description": "x86 with VNNI",
+            "aliases": ["vnni", "avx512-vnni"],
+            "defaults": floats_by_fma,
+            "units": [
+                _x86("vpdpbusd", "int", 4),
+                _x86("vpdpbusds", "int_saturating", 4),
+                _x86("vpmaddubsw", "int_pairs", 4),
+            ],
+        },
+    ]
+
+
+@functools.cache
+def _built_in() -> tuple[Target, ...]:
+    return tuple(Target.parse(description) for description in _descriptions())
+
+
+def targets() -> dict[str, Target]:
+    """The built-in targets, by name."""
+    return {target.name: target for target in _built_in()}

@@ -1,0 +1,87 @@
+"""What all tiles share: the layout of packed operands, and the range of values that they may assume."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from emu.host.lanes import Lanes
+from emu.host.routine import Index, Routine, Variable, float_lanes
+
+ROWS = 4
+VECTORS = 2  # Across the columns.
+DEPTH = 128  # The most of K that one call covers. A packed row of A has this length.
+
+# With operands' exponents within this range, no product, sum or scale factor leaves float32's normal numbers.
+OPERAND_RANGE = 48
+SUM_RANGE = 2 * OPERAND_RANGE
+
+# The positions of a tile's arguments.
+A_VALUES, A_EXPONENTS, B_VALUES, B_EXPONENTS, SUMS, SUMS_STRIDE, LENGTH = range(7)
+
+
+def columns() -> int:
+    return VECTORS * float_lanes()
+
+
+def exponent_of(x: Lanes) -> Lanes:
+    """The exponent field of float32 lanes, unbiased."""
+    return (x.view("i32") >> 23 & 0xFF) - 127
+
+
+def power_of_two(exponent: Lanes) -> Lanes:
+    return ((exponent + 127) << 23).view("f32")
+
+
+def outside(x: Lanes, limit: int) -> Lanes:
+    """Where float32 lanes are not zero and have an exponent beyond +-limit, as infinity and NaN have."""
+    return (abs(exponent_of(x)) > limit) & ~(x.view("u32") << 1).equals(0)
+
+
+def give_up(condition: Lanes, x: Lanes) -> Lanes:
+    """Leave these lanes to the general loop."""
+    return condition.select(math.nan, x)
+
+
+class Tile:
+    """ROWS by `columns()` outputs. A list with one entry per vector of outputs is in row-major order."""
+
+    def __init__(self, routine: Routine, operand_type: str, sum_type: str) -> None:
+        self.routine = routine
+        self._lanes = float_lanes()
+        self._a = routine.pointer(A_VALUES, operand_type)
+        self._b = routine.pointer(B_VALUES, operand_type)
+        self._a_exponents = routine.pointer(A_EXPONENTS, "i32")  # Each twice: to broadcast 32 bits is free.
+        self._b_exponents = routine.pointer(B_EXPONENTS, "i16")
+        self._length = routine.integer(LENGTH)
+        first, stride = routine.pointer(SUMS, sum_type), routine.integer(SUMS_STRIDE)
+        self._places = [first + stride * row + part * self._lanes for row in range(ROWS) for part in range(VECTORS)]
+        self.sums = [Variable(place.load(self._lanes)) for place in self._places]
+
+    def variables(self, number: float, name: str) -> list[Variable]:
+        return [Variable(self.routine.constant(number, name, self._lanes)) for _ in self.sums]
+
+    @contextmanager
+    def blocks(self, length: int) -> Iterator[Lanes]:
+        with self.routine.loop(self._length, length) as k:
+            yield k
+
+    def operands(self, k: Lanes) -> list[tuple[Lanes, Lanes]]:
+        a = [(self._a + k + row * DEPTH).load().splat(self._lanes) for row in range(ROWS)]
+        b = [(self._b + k * columns() + part * self._lanes).load(self._lanes) for part in range(VECTORS)]
+        return [(x, y) for x in a for y in b]
+
+    def products(self, k: Lanes) -> list[Lanes]:
+        return [a * b for a, b in self.operands(k)]
+
+    def exponent_sums(self, k: Index) -> list[Lanes]:
+        """One i16 vector for each whole row."""
+        b = (self._b_exponents + self._length.like(k) * columns()).load(columns())
+        return [(self._a_exponents + k + row * DEPTH).load().splat(self._lanes).view("i16") + b for row in range(ROWS)]
+
+    def split_rows(self, rows: list[Lanes]) -> list[Lanes]:
+        parts = [list(range(part * self._lanes, (part + 1) * self._lanes)) for part in range(VECTORS)]
+        return [row.shuffle(part).to("i32") for row in rows for part in parts]
+
+    def store(self) -> None:
+        for place, total in zip(self._places, self.sums, strict=True):
+            place.store(total.get())

@@ -1,0 +1,41 @@
+"""The primitives with no device rounding: every float is a float64."""
+
+from emu.dtypes.formats import F64, Array, Format, Rounding, format_of
+from emu.errors import UnsupportedError
+from emu.isa.catalog import targets
+from emu.isa.machine import Formula
+from emu.isa.selection import Product, select
+from emu.isa.tuned import TunedMachine
+
+
+class IdealMachine(TunedMachine):
+    def select(self, a: Format, b: Format, accumulate: Format, instruction: str | None) -> Product:
+        return select(targets()["ieee"], _ideal(a), _ideal(b), _ideal(accumulate), "fma")
+
+    def cast(
+        self,
+        x: Array,
+        form: Format,
+        rounding: Rounding = "nearest_even",
+        saturate: bool = False,
+        flush_subnormals: bool = False,
+        seed: int | None = None,
+    ) -> Array:
+        if form.is_float:
+            return super().cast(x, F64)
+        return super().cast(x, form, rounding, saturate, flush_subnormals, seed)
+
+    def apply(self, formula: Formula, form: Format, *operands: Array) -> Array:
+        return super().apply(formula, _ideal(form), *map(self.widened, operands))
+
+    def reinterpret(self, x: Array, form: Format) -> Array:
+        if x.dtype == F64.dtype and form.bits != 64:
+            raise UnsupportedError("the float64 backend keeps no narrow floats, so it cannot read their bits")
+        return self.widened(x.view(form.dtype))
+
+    def widened(self, x: Array) -> Array:
+        return self.convert(x, _ideal(format_of(x.dtype)))
+
+
+def _ideal(form: Format) -> Format:
+    return F64 if form.is_float else form

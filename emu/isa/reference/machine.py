@@ -1,0 +1,66 @@
+"""The primitives, one element at a time."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from emu.dtypes.exact import NAN, ZERO, Number, decode, encode, stochastic_noise
+from emu.dtypes.formats import Array, Format, Rounding, format_of
+from emu.isa.machine import Formula, Machine
+from emu.isa.reference.dot import dot
+from emu.isa.reference.scalar import Scalar, from_number
+from emu.isa.selection import Product
+
+
+class ReferenceMachine(Machine):
+    def cast(
+        self,
+        x: Array,
+        form: Format,
+        rounding: Rounding = "nearest_even",
+        saturate: bool = False,
+        flush_subnormals: bool = False,
+        seed: int | None = None,
+    ) -> Array:
+        codes = (
+            encode(value, form, rounding, saturate, flush_subnormals, stochastic_noise(seed or 0, index))
+            for index, value in enumerate(_numbers(x))
+        )
+        return _array(codes, form, x.shape)
+
+    def apply(self, formula: Formula, form: Format, *operands: Array) -> Array:
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        columns = [_scalars(np.broadcast_to(operand, shape)) for operand in operands]
+        return _array((_result(formula(*values), form) for values in zip(*columns, strict=True)), form, shape)
+
+    def chain(self, product: Product, a: Array, b: Array, c: Array | None) -> Array:
+        form, shape = product.unit.accumulate, (*a.shape[:-1], b.shape[-1])
+        starts = iter(() if c is None else _numbers(c))
+        codes = []
+        for batch in np.ndindex(shape[:-2]):
+            columns = [_numbers(column, product.b) for column in b[batch].T]
+            for row in a[batch]:
+                numbers = _numbers(row, product.a)
+                codes += [encode(dot(product, numbers, column, next(starts, ZERO)), form) for column in columns]
+        return _array(codes, form, shape)
+
+
+def _numbers(x: Array, form: Format | None = None) -> list[Number]:
+    form = form or format_of(x.dtype)
+    return [decode(code, form) for code in form.codes(x).ravel().tolist()]
+
+
+def _scalars(x: Array) -> list[Scalar]:
+    form = format_of(x.dtype)
+    native = format_of(form.native)
+    if form == native:
+        return [Scalar(code, form) for code in form.codes(x).ravel().tolist()]
+    return [from_number(value, native) for value in _numbers(x)]
+
+
+def _result(value: Scalar, form: Format) -> int:
+    return encode(NAN if value.number.kind == "nan" else value.number, form)
+
+
+def _array(codes: Iterable[int], form: Format, shape: tuple[int, ...]) -> Array:
+    return np.array(list(codes), form.code_dtype).view(form.dtype).reshape(shape)
