@@ -1,0 +1,101 @@
+"""Running a kernel on a machine."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from emu.dtypes.formats import Array
+from emu.dtypes.tensors import as_array, owned
+from emu.errors import InputError, brief, located, unknown
+from emu.host import memory
+from emu.isa.machine import Machine
+from emu.isa.selection import Product, select
+from emu.isa.target import Target
+from emu.kernels.graph import Kernel, Node
+from emu.kernels.types import TensorType, type_of
+
+Step = Callable[[Node, dict[str, Any]], tuple[Array, ...]]
+
+
+def check_inputs(kernel: Kernel, inputs: Mapping[str, Any], *, any_device: bool = False) -> dict[str, Array]:
+    """The inputs as arrays, once they are known to fit the kernel and each other."""
+    if not isinstance(inputs, Mapping):
+        raise InputError(
+            f"inputs must be a dict with the keys {list(kernel.inputs)}, not {brief(type(inputs).__name__)}"
+        )
+    if strays := [name for name in inputs if name not in kernel.inputs]:
+        raise unknown("input", strays[0], kernel.inputs)
+    arrays, dimensions = {}, dict[str, int]()
+    for name, declared in kernel.inputs.items():
+        if name not in inputs:
+            raise InputError(f"the input {name!r}, {declared}, is missing")
+        with located(f"input {name!r}"):
+            arrays[name] = as_array(inputs[name], untyped_as=declared.dtype, any_device=any_device)
+            bind_dimensions(declared, type_of(arrays[name]), dimensions)
+    return arrays
+
+
+def bind_dimensions(declared: TensorType, given: TensorType, dimensions: dict[str, int]) -> None:
+    """Check a tensor against its declared type, and add the named lengths that it fixes to `dimensions`."""
+    problem = f"it is {given}, but the kernel has {declared}"
+    if given.dtype != declared.dtype:
+        holds_bits = given.dtype.kind == "int" and given.dtype.dtype.itemsize == declared.dtype.dtype.itemsize
+        fix = f"If it holds raw bits, use .view() or NAME=FILE:{declared.dtype}" if holds_bits else "Cast it first"
+        raise InputError(f"{problem}. {fix}")
+    if given.rank != declared.rank:
+        raise InputError(problem)
+    for wanted, length in zip(declared.shape, given.lengths, strict=True):
+        if isinstance(wanted, str) and dimensions.setdefault(wanted, length) != length:
+            raise InputError(f"{problem}, and {wanted} is already {dimensions[wanted]}")
+        if isinstance(wanted, int) and wanted != length:
+            raise InputError(problem)
+
+
+def products_of(kernel: Kernel, target: Target) -> list[tuple[Node, Product]]:
+    """The unit of every product in the kernel. It refuses a kernel that the target cannot run."""
+    found = []
+    for node in kernel.nodes:
+        if node.op.products:
+            with located(node):
+                requests = node.op.requests(node.argument_types(kernel.types), node.options)
+                found += [(node, select(target, *request)) for request in requests]
+    return found
+
+
+def evaluate(kernel: Kernel, inputs: Mapping[str, Array], machine: Machine) -> dict[str, Array]:
+    return walk(kernel, inputs, lambda node, args: node.op.evaluate(machine, args, node.options))
+
+
+def walk(kernel: Kernel, inputs: Mapping[str, Array], step: Step) -> dict[str, Array]:
+    """Call `step` on each op and its arguments. A value is freed after its last use."""
+    types = kernel.infer({name: type_of(x) for name, x in inputs.items()})
+    last_uses = _last_uses(kernel)
+    _require_memory(kernel, types, last_uses)
+    values = {**kernel.constants, **inputs}
+    for node, finished in zip(kernel.nodes, last_uses, strict=True):
+        with located(node):
+            values.update(zip(node.names, step(node, node.arguments(values)), strict=True))
+        for name in finished:
+            del values[name]
+    outputs: dict[str, Array] = {}
+    for name in kernel.outputs:
+        outputs[name] = owned(values[name], [*inputs.values(), *outputs.values()])
+    return outputs
+
+
+def _last_uses(kernel: Kernel) -> list[list[str]]:
+    needed = {*kernel.outputs, *kernel.inputs, *kernel.constants}
+    found = []
+    for node in reversed(kernel.nodes):
+        found.append([name for name in dict.fromkeys((*node.names, *node.sources())) if name not in needed])
+        needed.update(found[-1])
+    return found[::-1]
+
+
+def _require_memory(kernel: Kernel, types: dict[str, TensorType], last_uses: list[list[str]]) -> None:
+    live, peak, what = 0, 0, ""
+    for node, finished in zip(kernel.nodes, last_uses, strict=True):
+        live += sum(types[name].known_bytes for name in node.names)
+        if live > peak:
+            peak, what = live, f"{node}, which gives {types[node.names[0]]},"
+        live -= sum(types[name].known_bytes for name in finished)
+    memory.require(peak, what)

@@ -1,0 +1,207 @@
+"""A kernel: an immutable, typed graph of ops."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from emu.dtypes.formats import Array
+from emu.errors import InputError, brief, located, unknown
+from emu.host.files import PathLike
+from emu.kernels.op import NON_FINITE, Op, is_number
+from emu.kernels.registry import find_op
+from emu.kernels.types import TensorType, type_of
+
+MAX_NAME_LENGTH = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One use of an op. Each argument is the name of a value, a number, or for a list parameter a tuple of names."""
+
+    names: tuple[str, ...]
+    op: Op
+    args: Mapping[str, Any]
+    options: Mapping[str, Any]
+
+    @classmethod
+    def make(cls, names: str | Sequence[str], op: str, args: Any, /, **options: Any) -> "Node":
+        names = (names,) if isinstance(names, str) else tuple(names)
+        with located(f"op {names[0]!r}"):
+            defined = find_op(op)
+        with located(f"op {names[0]!r} ({op})"):
+            if misplaced := [key for key in options if key in defined.slots]:
+                raise InputError(f"{misplaced[0]} is a tensor, so it belongs in args")
+            bound = defined.bind_tensors(args)
+            bound = defined.map_tensors(bound, _checked_argument)
+            return cls(names, defined, MappingProxyType(bound), MappingProxyType(defined.parse_options(options)))
+
+    def __str__(self) -> str:
+        return f"op {self.names[0]!r} ({self.op.name})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild_node, (self.names, self.op.name, dict(self.args), dict(self.options))
+
+    def sources(self) -> Iterator[str]:
+        for value in self.args.values():
+            yield from (item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, str))
+
+    def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return self.op.map_tensors(self.args, values.__getitem__)
+
+    def argument_types(self, types: Mapping[str, TensorType]) -> dict[str, Any]:
+        return self.op.types_of(self.arguments(types))
+
+
+class Kernel:
+    """A computation with every step that decides a bit written out. Make one with `@emu.kernel` or `emu.load`.
+
+    `inputs` maps each input's name to its type, and `outputs` lists the outputs' names.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, TensorType],
+        nodes: Iterable[Node],
+        outputs: Sequence[str],
+        constants: Mapping[str, Array] | None = None,
+    ) -> None:
+        self._inputs = MappingProxyType(dict(inputs))
+        self._constants = MappingProxyType({name: _frozen(x) for name, x in (constants or {}).items()})
+        self._outputs = tuple(outputs)
+        self._nodes = _in_order([*self._inputs, *self._constants], list(nodes))
+        self._types = MappingProxyType(self.infer(self._inputs))
+        if not self._outputs or len(set(self._outputs)) < len(self._outputs):
+            raise InputError("outputs must list one or more values, each once")
+        for name in self._outputs:
+            if name not in self._types:
+                with located("outputs"):
+                    raise unknown("value", name, self._types)
+
+    @property
+    def inputs(self) -> Mapping[str, TensorType]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._outputs
+
+    @property
+    def constants(self) -> Mapping[str, Array]:
+        return self._constants
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self._nodes
+
+    @property
+    def types(self) -> Mapping[str, TensorType]:
+        return self._types
+
+    def save(self, path: PathLike) -> None:
+        """Write a .toml or .json file. Large constants go in a safetensors file beside it."""
+        from emu.kernels.files import save
+
+        save(self, path)
+
+    def infer(self, inputs: Mapping[str, TensorType]) -> dict[str, TensorType]:
+        """The type of every value, given those of the inputs."""
+        types = {name: type_of(x) for name, x in self._constants.items()} | dict(inputs)
+        for node in self._nodes:
+            with located(node):
+                results = node.op.result_types(node.argument_types(types), node.options)
+                if len(results) != len(node.names):
+                    raise InputError(f"it has {len(results)} result(s), but {len(node.names)} name(s)")
+            types.update(zip(node.names, results, strict=True))
+        return types
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name}: {self._types[name]}" for name in side) for side in (self._inputs, self._outputs)
+        )
+        return f"<emu.Kernel ({inputs}) -> ({outputs}), {len(self._nodes)} op(s)>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kernel) and self.digest() == other.digest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (dict(self._inputs), self._nodes, self._outputs, dict(self._constants))
+
+    def digest(self) -> str:
+        """A hash of all that the kernel says."""
+        from emu.kernels.files import digest
+
+        return digest(self)
+
+
+def check_name(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise InputError(f"{brief(name)} cannot be a name: that is 1 to {MAX_NAME_LENGTH} printable characters")
+    if name in (*NON_FINITE, "__metadata__"):
+        raise InputError(f"{name!r} is reserved, and cannot be a name")
+    return name
+
+
+def _checked_argument(value: object) -> object:
+    if not isinstance(value, str) and not is_number(value):
+        raise InputError(f"an argument must be the name of a value or a number, not {brief(value)}")
+    return NON_FINITE.get(value, value) if isinstance(value, str) else value
+
+
+def _rebuild_node(names: tuple[str, ...], op: str, args: dict[str, Any], options: dict[str, Any]) -> Node:
+    return Node.make(names, op, args, **options)
+
+
+def _frozen(x: Array) -> Array:
+    if x.flags.writeable or x.base is not None:
+        x = np.array(x, order="C")
+        x.flags.writeable = False
+    return x
+
+
+def _in_order(given: list[str], nodes: list[Node]) -> tuple[Node, ...]:
+    """The nodes in their own order, as far as each comes after the values that it reads."""
+    defined: set[str] = set()
+    for name in [*given, *(name for node in nodes for name in node.names)]:
+        if check_name(name) in defined:
+            raise InputError(f"the name {name!r} is defined twice")
+        defined.add(name)
+    known = set(given)
+    readers = defaultdict(list)
+    waiting_for = [set(node.sources()) - known for node in nodes]
+    for position, names in enumerate(waiting_for):
+        for name in sorted(names):
+            if name not in defined:
+                with located(nodes[position]):
+                    raise unknown("value", name, sorted(defined - set(nodes[position].names)))
+            readers[name].append(position)
+    ready = [position for position, names in enumerate(waiting_for) if not names]
+    ordered = []
+    while ready:
+        ordered.append(node := nodes[heapq.heappop(ready)])
+        for name in node.names:
+            for position in readers[name]:
+                waiting_for[position].remove(name)
+                if not waiting_for[position]:
+                    heapq.heappush(ready, position)
+    if len(ordered) < len(nodes):
+        raise InputError(f"the ops form a cycle: {_cycle(nodes, waiting_for)}")
+    return tuple(ordered)
+
+
+def _cycle(nodes: list[Node], waiting_for: list[set[str]]) -> str:
+    needs = {name: min(names) for node, names in zip(nodes, waiting_for, strict=True) if names for name in node.names}
+    path: dict[str, int] = {}
+    name = next(iter(needs))
+    while name not in path:
+        path[name] = len(path)
+        name = needs[name]
+    loop = list(path)[path[name] :]
+    return " needs ".join(map(repr, [*loop[:10], name])) if len(loop) <= 10 else f"{name!r} and {len(loop) - 1} more"

@@ -1,0 +1,161 @@
+"""Elementwise arithmetic. Each result is rounded once, to nearest even; integers wrap.
+
+Floats narrower than float32 are computed in float32 and rounded again. With more than twice their precision in
+between, that gives the same bits as rounding once.
+"""
+
+import builtins
+from collections.abc import Callable
+
+from emu.dtypes.formats import Array, format_of
+from emu.errors import InputError
+from emu.isa.machine import Formula, Machine, Value
+from emu.kernels.op import Operand
+from emu.kernels.registry import op
+from emu.kernels.schedule import plus
+from emu.kernels.types import TensorType, broadcast, check_kind, common_format
+
+
+def elementwise_type(*kinds: str) -> Callable[..., TensorType]:
+    def rule(**operands: TensorType) -> TensorType:
+        form = common_format(**operands)
+        check_kind(*next(iter(operands.items())), *kinds)
+        return TensorType(form, broadcast(**{name: operand.shape for name, operand in operands.items()}))
+
+    return rule
+
+
+on_numbers, on_floats = elementwise_type("float", "int"), elementwise_type("float")
+
+
+def in_own_type(machine: Machine, formula: Formula, *operands: Array) -> Array:
+    return machine.apply(formula, format_of(operands[0].dtype), *operands)
+
+
+def minus(a: Value, b: Value) -> Value:
+    return a - b
+
+
+def times(a: Value, b: Value) -> Value:
+    return a * b
+
+
+def over(a: Value, b: Value) -> Value:
+    return a / b
+
+
+def fused(a: Value, b: Value, c: Value) -> Value:
+    return a.fma(b, c) if a.is_float else a * b + c
+
+
+def _fused_to_odd(a: Value, b: Value, c: Value) -> Value:
+    """In float64, rounded to odd: a plain fma in float32 could land on a midpoint of the narrower type."""
+    product, c = a.to("f64") * b.to("f64"), c.to("f64")
+    total = product + c
+    part = total - product
+    lost = (product - (total - part)) + (c - part)
+    code = total.view("i64") - ((lost < 0) ^ (total < 0)).to("i64")
+    return (builtins.abs(lost) > 0).select((code | 1).view("f64"), total)
+
+
+def _signed_bits(x: Value) -> Value:
+    return x.view(f"i{x.width}")
+
+
+def larger(a: Value, b: Value) -> Value:
+    if not a.is_float:
+        return a.at_least(b)
+    return (b.is_nan() | (a < b) | (a.equals(b) & (_signed_bits(a) < 0))).select(b, a)
+
+
+def smaller(a: Value, b: Value) -> Value:
+    if not a.is_float:
+        return a.at_most(b)
+    return (b.is_nan() | (a > b) | (a.equals(b) & (_signed_bits(b) < 0))).select(b, a)
+
+
+def _negated(x: Value) -> Value:
+    return -x
+
+
+def _magnitude(x: Value) -> Value:
+    return builtins.abs(x)
+
+
+def positive_part(x: Value) -> Value:
+    return (x <= 0).select(0, x)
+
+
+@op(on_numbers, nan="own")
+def add(machine: Machine, a: Operand, b: Operand) -> Array:
+    """a + b."""
+    return in_own_type(machine, plus, a, b)
+
+
+@op(on_numbers, nan="own")
+def sub(machine: Machine, a: Operand, b: Operand) -> Array:
+    """a - b."""
+    return in_own_type(machine, minus, a, b)
+
+
+@op(on_numbers, nan="own")
+def mul(machine: Machine, a: Operand, b: Operand) -> Array:
+    """a * b."""
+    return in_own_type(machine, times, a, b)
+
+
+@op(on_floats)
+def div(machine: Machine, a: Operand, b: Operand) -> Array:
+    """a / b, as IEEE 754 divides."""
+    return in_own_type(machine, over, a, b)
+
+
+@op(on_numbers, nan="own")
+def fma(machine: Machine, a: Operand, b: Operand, c: Operand) -> Array:
+    """a * b + c, rounded once."""
+    form = format_of(a.dtype)
+    return machine.apply(_fused_to_odd if form.is_float and form.bits < 32 else fused, form, a, b, c)
+
+
+@op(on_numbers)
+def neg(machine: Machine, x: Operand) -> Array:
+    """-x."""
+    return in_own_type(machine, _negated, x)
+
+
+@op(on_numbers)
+def abs(machine: Machine, x: Operand) -> Array:
+    """|x|."""
+    return in_own_type(machine, _magnitude, x)
+
+
+@op(on_numbers)
+def maximum(machine: Machine, a: Operand, b: Operand) -> Array:
+    """The greater of a and b. +0 is above -0, and a NaN on either side gives NaN."""
+    return in_own_type(machine, larger, a, b)
+
+
+@op(on_numbers)
+def minimum(machine: Machine, a: Operand, b: Operand) -> Array:
+    """The lesser of a and b. -0 is below +0, and a NaN on either side gives NaN."""
+    return in_own_type(machine, smaller, a, b)
+
+
+def _clip_type(**operands: TensorType) -> TensorType:
+    if len(operands) == 1:
+        raise InputError("give low, high or both")
+    return on_numbers(**operands)
+
+
+@op(_clip_type)
+def clip(machine: Machine, x: Operand, low: Operand | None = None, high: Operand | None = None) -> Array:
+    """minimum(maximum(x, low), high). Either bound may be left out."""
+    if low is not None:
+        x = in_own_type(machine, larger, x, low)
+    return x if high is None else in_own_type(machine, smaller, x, high)
+
+
+@op(on_numbers)
+def relu(machine: Machine, x: Operand) -> Array:
+    """maximum(x, +0): -0 gives +0, and NaN gives NaN."""
+    return in_own_type(machine, positive_part, x)
