@@ -1,0 +1,61 @@
+"""A bit-exact CPU model of ML accelerators. What `__all__` lists is public; everything else is private."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from emu.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from emu.backends.base import Backend as Backend
+    from emu.backends.running import run as run
+    from emu.check.comparing import assert_matches as assert_matches
+    from emu.check.comparing import compare as compare
+    from emu.check.verifying import verify as verify
+    from emu.dtypes.files import load_tensors as load_tensors
+    from emu.dtypes.files import save_tensors as save_tensors
+    from emu.errors import EmuError as EmuError
+    from emu.isa.catalog import targets as targets
+    from emu.isa.target import Target as Target
+    from emu.kernels.files import load as load
+    from emu.kernels.graph import Kernel as Kernel
+    from emu.kernels.trace import kernel as kernel
+
+# The other public names are the ops. Nothing is imported until it is used, because numba takes a second to load.
+_HOMES = {
+    "Backend": "backends.base",
+    "EmuError": "errors",
+    "Kernel": "kernels.graph",
+    "Target": "isa.target",
+    "assert_matches": "check.comparing",
+    "compare": "check.comparing",
+    "kernel": "kernels.trace",
+    "load": "kernels.files",
+    "load_tensors": "dtypes.files",
+    "run": "backends.running",
+    "save_tensors": "dtypes.files",
+    "targets": "isa.catalog",
+    "verify": "check.verifying",
+}
+
+
+def _ops() -> dict[str, Any]:
+    return dict(importlib.import_module("emu.kernels.registry").op_functions())
+
+
+def __getattr__(name: str) -> Any:
+    value: Any
+    if name == "__all__":
+        value = sorted([*_HOMES, *_ops()])
+    elif name in _HOMES:
+        value = getattr(importlib.import_module(f"emu.{_HOMES[name]}"), name)
+    elif name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"emu.{name}"):
+        value = importlib.import_module(f"emu.{name}")
+    elif name[:1] == "_" or (value := _ops().get(name)) is None:
+        raise AttributeError(f"module 'emu' has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

@@ -1,0 +1,1 @@
+"""What runs a kernel: the protocol, and the backends that need no extra."""

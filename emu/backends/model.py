@@ -1,0 +1,41 @@
+"""The backends that are our own model. Their output is never evidence about hardware."""
+
+from collections.abc import Mapping
+
+from emu.backends.base import Backend
+from emu.dtypes.formats import Array
+from emu.isa.ideal import IdealMachine
+from emu.isa.reference.machine import ReferenceMachine
+from emu.isa.target import Target
+from emu.isa.tuned import TunedMachine
+from emu.kernels.evaluate import evaluate, products_of, walk
+from emu.kernels.graph import Kernel
+
+
+class EmuBackend(Backend):
+    name = "emu"
+
+    def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
+        products_of(kernel, target)
+        return evaluate(kernel, inputs, TunedMachine(target))
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+
+    def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
+        products_of(kernel, target)
+        return evaluate(kernel, inputs, ReferenceMachine(target))
+
+
+class Float64Backend(Backend):
+    name = "float64"
+
+    def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
+        machine = IdealMachine(target)
+        outputs = walk(
+            kernel,
+            inputs,
+            lambda node, args: node.op.evaluate(machine, node.op.map_tensors(args, machine.widened), node.options),
+        )
+        return {name: machine.widened(x) for name, x in outputs.items()}

@@ -1,0 +1,1 @@
+"""Comparing tensors, and verifying a device against the model."""
