@@ -1,0 +1,48 @@
+"""Operands that take a matrix unit to its edges."""
+
+import numpy as np
+from support import bits, dtype, edgy, normal, special_codes, spread, sprinkle
+
+from emu.dtypes.formats import format_of
+
+
+def edge_products(rng, a_type, b_type, c_type, rows, depth, columns):
+    """Yields (name, a, b, c)."""
+    shapes = ((a_type, (rows, depth)), (b_type, (depth, columns)), (c_type, (rows, columns)))
+    forms = [format_of(dtype(name)) for name, _ in shapes]
+
+    def ranges(*spans):
+        return [spread(rng, name, shape, *span) for (name, shape), span in zip(shapes, spans, strict=True)]
+
+    def zeros(operands, share):
+        return [
+            sprinkle(rng, x, [0, form.sign_bit * form.has_negative_zero], share)
+            for x, form in zip(operands, forms, strict=True)
+        ]
+
+    plain = [normal(rng, name, shape) for name, shape in shapes]
+    yield "normal", *plain
+    yield "any codes", *(edgy(rng, name, shape) for name, shape in shapes)
+    if not forms[0].is_float:
+        ends = [[form.max_code, form.sign_bit, form.max_code - 1] for form in forms]
+        yield "extremes", *(sprinkle(rng, x, codes, 0.9) for x, codes in zip(plain, ends, strict=True))
+        return
+    yield "a few special", *(sprinkle(rng, x, special_codes(x.dtype), 1 / depth) for x in plain)
+    yield "exponent gaps", *ranges((-14, 7), (-14, 7), (-30, 20))
+    yield "sparse gaps", *zeros(ranges((-20, 5), (-20, 5), (-45, 10)), 0.7)
+    yield "whole range", *zeros(ranges(*[(-2000, 2000)] * 3), 0.6)
+    yield "around the tiles' range", *zeros(ranges((-75, -20), (-55, 55), (-130, -60)), 0.5)
+    yield "zeros", *zeros(plain, 1)
+    lowest, highest = forms[2].lowest_exponent, forms[2].highest_exponent
+    for name, top in (("underflow", lowest - 2), ("deep underflow", lowest - 12), ("overflow", highest)):
+        halves = (top // 2 - 7, top // 2 + 1)
+        yield name, *zeros(ranges(halves, halves, (top - 24, top)), 0.3)
+    subnormals = [(form.lowest_exponent - form.fraction_bits, form.lowest_exponent + 1) for form in forms]
+    yield "subnormal", *zeros(ranges(*subnormals), 0.3)
+    yield "subnormal times large", *zeros(ranges(subnormals[0], (forms[1].highest_exponent - 12, 2000), (-30, 0)), 0.3)
+    a, b, c = ranges((-6, 6), (-6, 6), (-40, 0))
+    even = depth - depth % 2
+    a[:, 1:even:2], b[1:even:2] = a[:, 0:even:2], (-b[0:even:2].astype(np.float64)).astype(b.dtype)
+    yield "cancelling", a, b, c
+    nudged = bits(a) ^ ((rng.random(a.shape) < 0.1) & (bits(a) & forms[0].magnitude_mask > 1))
+    yield "nearly cancelling", nudged.view(a.dtype), b, c

@@ -1,0 +1,92 @@
+"""The tuned path against the slow twin, and both against the worked examples."""
+
+import numpy as np
+import pytest
+from gemm_cases import edge_products
+from support import bits, on_backend, same_bits, tensor
+
+import emu
+from emu.dtypes.formats import F32
+from emu.isa.reference.machine import ReferenceMachine
+from emu.isa.selection import Product
+from emu.isa.tuned import TunedMachine
+from emu.isa.units import Unit, ieee_units
+
+
+def distinct_products():
+    """Each arithmetic once for each type that it reads, and with a pair of mixed types."""
+    found = {}
+    for target in emu.targets().values():
+        for unit in target.units or ieee_units():
+            types = list(zip(unit.a, unit.b, strict=True)) + [(unit.a[0], unit.b[-1])]
+            for a, b in types[-1:] if unit in ieee_units() else types:
+                name = f"{target}-{unit.instruction}-{a}-{b}-{unit.accumulate}"
+                found.setdefault((a, b, *unit.arithmetic().values()), pytest.param(Product(unit, a, b), id=name))
+    return list(found.values())
+
+
+def check_against_twin(product, seed, rows=5, columns=7):
+    depth = min(2 * product.unit.step, 48) + 3
+    forms = (product.a, product.b, product.unit.accumulate)
+    for name, a, b, c in edge_products(np.random.default_rng(seed), *forms, rows, depth, columns):
+        print(name)
+        same_bits(TunedMachine().chain(product, a, b, c), ReferenceMachine().chain(product, a, b, c))
+
+
+@pytest.mark.parametrize("product", distinct_products())
+def test_tuned_equals_the_slow_twin(product):
+    check_against_twin(product, seed=0)
+
+
+def random_unit(rng):
+    family = str(rng.choice(["T", "T", "T", "H", "E", "P", "R", "R2"]))
+    operand = str(
+        rng.choice(["e4m3", "e5m2"] if family == "H" else ["f16", "bf16", "tf32", "e4m3", "e5m2fnuz", "e2m1"])
+    )
+    length = int(2 ** rng.integers(0, 4) if family == "P" else rng.integers(1, 10) * {"H": 4, "R2": 2}.get(family, 1))
+    fields = {"instruction": "x", "a": operand, "accumulate": "f32", "family": family, "block_length": length}
+    if family in ("T", "H", "R", "R2"):
+        fields["alignment_bits"] = int(rng.integers(1, 41))
+    if family in ("T", "H"):
+        half = rng.random() < 0.3
+        fields["accumulate"], fields["rounding"] = (
+            "f16" if half else "f32",
+            str(rng.choice(["toward_zero", "nearest_even"])),
+        )
+        fields["exponent_floor"] = -int(rng.integers(0, 40 if half else 200))
+        fields["result_bits"] = int(rng.integers(1, 11 if half else F32.fraction_bits + 1))
+    return Unit.parse(fields | ({"instruction_length": length * int(rng.integers(1, 4))} if family == "P" else {}))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_so_does_a_users_own_unit(seed):
+    unit = random_unit(np.random.default_rng(seed))
+    check_against_twin(Product(unit, unit.a[0], unit.b[0]), seed, rows=3, columns=5)
+
+
+NAN = 0x7FFFFFFF
+WORKED_EXAMPLES = [
+    ("f16", "f32", [1, 2**-12], [1, 2**-12], -1, {0: "v100 mi250", 0x33800000: "a100 h100 mi100 mi300x"}),
+    ("f16", "f32", [1, 2**-12], [1, 2**-13], -1, {0: "v100 a100 mi250 mi300x", 0x33000000: "h100 mi100"}),
+    ("f16", "f32", [1.5, 2**-12], [1.5, 2**-12], -1.5, {0x3F400001: "a100"}),
+    ("f16", "f32", [1.125, 2**-12], [2, 2**-12], -1.5, {0x3F400000: "a100"}),
+    ("f16", "f32", [1], [1], -(2**-40), {0x3F7FFFFF: "mi300x", 0x3F800000: "v100 a100 h100 mi100 mi250"}),
+    ("f16", "f32", [2**-24], [1], 0, {0: "mi250", 0x33800000: "v100 a100 h100 mi100 mi300x"}),
+    ("f16", "f16", [2**-12, 2**-23], [2**-13, 2**-23], 0, {0: "v100 a100", 1: "h100"}),
+    ("bf16", "f32", [2**127, -(2**127)], [2, 2], 1, {0: "a100 h100", 0x3F800000: "mi100", NAN: "mi250 mi300x"}),
+    ("e4m3", "f32", [0], [0], 1 + 0x600 / 2**23, {0x3F800400: "l40s h100", 0x3F800600: "h100/mma b200"}),
+    # Where the two published models of CDNA3 differ, these are MMA-Sim's results.
+    ("f16", "f32", [-(2**-12), 2**-16], [3 * 2**-13, 2**-16], 1, {0x3F7FFFFF: "mi300x"}),
+    ("f16", "f32", [2**-12, 2**-16], [2**-10, 2**-15], 2 - 2**-23, {0x40000000: "mi300x"}),
+]
+
+
+@pytest.mark.parametrize("backend", ["emu", "reference"])
+@pytest.mark.parametrize(("operand", "accumulate", "a", "b", "c", "results"), WORKED_EXAMPLES)
+def test_worked_examples(backend, operand, accumulate, a, b, c, results):
+    operands = tensor(a, operand), tensor(b, operand), tensor(c, accumulate)
+    for expected, chips in results.items():
+        for chip in chips.split():
+            target, _, instruction = chip.partition("/")
+            settings = {"target": target, "instruction": instruction or None, "accumulate": accumulate}
+            assert (chip, int(bits(on_backend(backend, "matmul", *operands, **settings)))) == (chip, expected)
