@@ -11,7 +11,8 @@ import pytest
 
 import emu
 from emu.dtypes.formats import format_of
-from emu.kernels.graph import Kernel, Node
+from emu.kernels.graph import kernel_of_op
+from emu.kernels.registry import find_op
 from emu.kernels.types import type_of
 
 ROOT = Path(__file__).parents[1]
@@ -69,12 +70,10 @@ def same_bits(actual, expected, *, any_nan=False):
 
 def on_backend(backend, op, *operands, target="ieee", **options):
     """One op through a kernel. An operand that is None is absent."""
-    slots = emu.kernels.registry.find_op(op).slots
-    inputs = {name: x for name, x in zip(slots, operands, strict=False) if x is not None}
-    types = {name: type_of(x) for name, x in inputs.items()}
-    node = Node.make("result", op, {name: name for name in inputs}, **options)
-    names = [f"result{index}" for index in range(len(node.op.result_types(types, node.options)))]
-    kernel = Kernel(types, [Node(tuple(names), node.op, node.args, node.options)], names)
+    slots = find_op(op).slots
+    inputs = {name: x for name, x in zip(slots, operands, strict=False) if isinstance(x, np.ndarray)}
+    given = {name: type_of(x) if name in inputs else x for name, x in zip(slots, operands, strict=False)}
+    kernel = kernel_of_op(op, given, options)
     results = tuple(emu.run(kernel, inputs, target=target, backend=backend).values())
     return results[0] if len(results) == 1 else results
 

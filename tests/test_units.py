@@ -18,7 +18,7 @@ def distinct_products():
     found = {}
     for target in emu.targets().values():
         for unit in target.units or ieee_units():
-            types = list(zip(unit.a, unit.b, strict=True)) + [(unit.a[0], unit.b[-1])]
+            types = [*zip(unit.a, unit.b, strict=True), (unit.a[0], unit.b[-1])]
             for a, b in types[-1:] if unit in ieee_units() else types:
                 name = f"{target}-{unit.instruction}-{a}-{b}-{unit.accumulate}"
                 found.setdefault((a, b, *unit.arithmetic().values()), pytest.param(Product(unit, a, b), id=name))

@@ -5,8 +5,10 @@ from typing import Any
 
 from emu.backends.base import Backend
 from emu.backends.model import EmuBackend, Float64Backend, ReferenceBackend
+from emu.dtypes.formats import Array
 from emu.dtypes.tensors import is_torch, to_torch
 from emu.errors import InputError, brief, unknown
+from emu.isa.target import Target
 from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
 from emu.kernels.graph import Kernel
@@ -33,5 +35,9 @@ def run(
 ) -> dict[str, Any]:
     """The kernel's outputs by name, with the target's bits. Torch tensors in give torch tensors out."""
     arrays = check_inputs(check_kernel(kernel), inputs)
-    outputs = dict(find_backend(backend).run(kernel, arrays, find_target(target)))
+    outputs = run_backend(find_backend(backend), kernel, arrays, find_target(target))
     return {name: to_torch(x) for name, x in outputs.items()} if any(map(is_torch, inputs.values())) else outputs
+
+
+def run_backend(backend: Backend, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
+    return dict(backend.run(kernel, inputs, target))

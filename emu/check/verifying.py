@@ -9,14 +9,13 @@ from emu.backends.running import MODELS, check_kernel, find_backend
 from emu.check.comparing import as_arrays, judge
 from emu.check.evidence import evidence_lines, evidence_of, values_with_defined_nan
 from emu.check.pair import Pair
+from emu.check.provenance import NOT_HARDWARE
 from emu.check.report import Comparison
 from emu.check.standards import find_standard
 from emu.errors import InputError, unknown
 from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
 from emu.kernels.graph import Kernel
-
-NOT_HARDWARE = "these outputs are the model's own, so this says nothing about hardware"
 
 
 def verify(

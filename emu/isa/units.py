@@ -55,6 +55,9 @@ class Unit(Record):
     mixed_evidence: Evidence | None = None  # Where a and b differ in type, if it is weaker there.
     source: str = ""
 
+    def __hash__(self) -> int:
+        return hash((self.instruction, self.family, self.block_length, self.alignment_bits))
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _b_defaults_to_a(cls, data: Any) -> Any:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,7 +88,7 @@ def save(kernel: Kernel, path: PathLike) -> None:
         check_writable(path)
         large = {name: x for name, x in kernel.constants.items() if x.size > MAX_INLINE_ELEMENTS}
         # Named by content, so that the old kernel file stays whole until the new one replaces it.
-        beside = f"{path.stem}.{_hash_of_constants(large)[:12]}.safetensors"
+        beside = f"{path.stem}.{hash_of_tensors(large)[:12]}.safetensors"
         constants = {
             name: _typed(type_of(x)) | ({"file": beside} if name in large else _inline(x))
             for name, x in kernel.constants.items()
@@ -101,7 +102,7 @@ def save(kernel: Kernel, path: PathLike) -> None:
 
 
 def digest(kernel: Kernel) -> str:
-    document = _with_text_for_nan(_to_document(kernel, {"all": _hash_of_constants(dict(kernel.constants))}))
+    document = _with_text_for_nan(_to_document(kernel, {"all": hash_of_tensors(kernel.constants)}))
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
@@ -189,9 +190,9 @@ def _typed(found: TensorType) -> dict[str, Any]:
     return {"dtype": found.dtype.name, "shape": list(found.shape)}
 
 
-def _hash_of_constants(constants: dict[str, Array]) -> str:
+def hash_of_tensors(tensors: Mapping[str, Array]) -> str:
     found = hashlib.sha256()
-    for name, x in sorted(constants.items()):
+    for name, x in sorted(tensors.items()):
         found.update(repr((name, str(type_of(x)))).encode())
         found.update(format_of(x.dtype).codes(x).tobytes())
     return found.hexdigest()

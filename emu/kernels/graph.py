@@ -141,6 +141,31 @@ class Kernel:
         return digest(self)
 
 
+def kernel_of_op(
+    op: str, operands: Mapping[str, Any], options: Mapping[str, Any], list_names: Sequence[str] = ()
+) -> Kernel:
+    """One op on types and numbers, by parameter. The inputs take the parameters' names, and the result is y.
+
+    Several results are y, y1, y2 and so on. A list parameter holds a tuple of types, which `list_names` names.
+    """
+    inputs, args = {}, dict[str, Any]()
+    for name, operand in operands.items():
+        if isinstance(operand, TensorType):
+            inputs[name], args[name] = operand, name
+        elif isinstance(operand, tuple):
+            inputs.update(zip(list_names, operand, strict=True))
+            args[name] = tuple(list_names)
+        else:
+            args[name] = operand
+    node = Node.make("y", op, args, **options)
+    with located(op):
+        if strays := [name for name in node.sources() if name not in inputs]:
+            raise InputError(f"an operand must be a tensor or a number, not {brief(strays[0])}")
+        count = len(node.op.result_types(node.argument_types(inputs), node.options))
+    names = tuple(f"y{position or ''}" for position in range(count))
+    return Kernel(inputs, [Node(names, node.op, node.args, node.options)], names)
+
+
 def check_name(name: object) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"{brief(name)} cannot be a name: that is 1 to {MAX_NAME_LENGTH} printable characters")

@@ -1,0 +1,58 @@
+"""The options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Target = Annotated[str, Option("--target", metavar="T", help="A chip's name, or a target file. See `emu targets`.")]
+Targets = Annotated[list[str], Option("--target", metavar="T...", help="Chips' names, or target files.")]
+Standard = Annotated[
+    str, Option("--standard", metavar="S", help="bits, ulp or allclose, with any limits: ulp:max_ulp=2.")
+]
+Outputs = Annotated[
+    list[str] | None,
+    Option("--outputs", metavar="SPEC...", help="The device's outputs: FILE, NAME=FILE or NAME=FILE:DTYPE:SHAPE."),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelOptions:
+    kernel: Annotated[str, Argument(metavar="KERNEL", help="A kernel file, or the name of one op.")]
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE...", help="An option of the op that KERNEL names.")
+    ] = None
+    inputs: Annotated[
+        list[str] | None,
+        Option(
+            "--inputs",
+            metavar="SPEC...",
+            help="FILE, NAME=FILE, NAME=FILE:DTYPE:SHAPE, or NAME=DTYPE:SHAPE to generate one. A shape is 64x4096.",
+        ),
+    ] = None
+    dimensions: Annotated[
+        list[str] | None, Option("--dim", metavar="NAME=N...", help="The length of a named dimension.")
+    ] = None
+    seed: Annotated[int, Option("--seed", metavar="N", help="Seeds the inputs that are not given.")] = 0
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="NAME=LO:HI...", help="Where a generated input lies.")
+    ] = None
+
+
+def takes_kernel(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread the command's first parameter, a KernelOptions, into one parameter for each field."""
+    fields = inspect.signature(KernelOptions).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def spread(**given: Any) -> None:
+        command(KernelOptions(**{name: given.pop(name) for name in fields}), **given)
+
+    parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in (*own, *fields.values())]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {item.name: item.annotation for item in parameters}
+    return spread

@@ -1,0 +1,90 @@
+"""Printing. Results go to standard output, and all else to standard error."""
+
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from emu.host import progress
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_QUIET_SECONDS = 0.5
+
+
+def show(*lines: str) -> None:
+    _write(sys.stdout, lines)
+
+
+def say(*lines: str) -> None:
+    _write(sys.stderr, lines)
+
+
+def show_json(document: Any) -> None:
+    print(json.dumps(_finite(document), indent=2, default=str), flush=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Plain columns, which stay whole in a log or a pipe. Whole numbers line up on the right."""
+    cells = [list(header), *([f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [">" if any(type(row[column]) is int for row in rows) else "<" for column in range(len(header))]
+    cells.insert(1, ["-" * width for width in widths])
+    return [
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip()
+        for row in cells
+    ]
+
+
+def _write(stream: TextIO, lines: Sequence[str]) -> None:
+    """A file's text must not steer the terminal, or fail on its encoding."""
+    text = _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], "\n".join(lines))
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Progress(progress.Listener):
+    def __init__(self) -> None:
+        self._has_compiled = False
+        self._is_busy = False
+
+    def compiling(self) -> None:
+        if not self._has_compiled:
+            self._has_compiled = True
+            say("compiling for this CPU; later runs use the cache")
+
+    @contextmanager
+    def working(self, label: str, total: int) -> Iterator[Callable[[], None]]:
+        """The outermost work gets a bar, once it has taken a while."""
+        if self._is_busy or not sys.stderr.isatty():
+            yield lambda: None
+            return
+        from rich.console import Console
+        from rich.progress import Progress as Bar
+
+        bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        task, start = bar.add_task(label, total=total), time.monotonic()
+
+        def advance() -> None:
+            bar.advance(task)
+            if time.monotonic() - start > _QUIET_SECONDS:
+                bar.start()
+
+        self._is_busy = True
+        try:
+            yield advance
+        finally:
+            self._is_busy = False
+            if bar.live.is_started:
+                bar.stop()
