@@ -9,7 +9,7 @@ from emu.errors import InputError
 from emu.isa.catalog import targets
 from emu.isa.target import Target
 from emu.isa.target_file import find_target, to_toml
-from emu.isa.units import EVIDENCE_ORDER, Unit
+from emu.isa.units import EVIDENCE_ORDER
 
 _LEGEND = (
     "recorded: reproduces a device's outputs. published: agrees with a published model. assumed: neither.",
@@ -48,23 +48,21 @@ def _overview() -> list[str]:
     return terminal.table(["target", "chip", *EVIDENCE_ORDER[::-1], "matrix unit types"], rows)
 
 
-def _arithmetic(unit: Unit) -> str:
-    names = {"block_length": "L", "alignment_bits": "F", "exponent_floor": "floor"}
-    return " ".join(
-        [
-            unit.family,
-            *(f"{short}={value}" for name, short in names.items() if (value := getattr(unit, name)) is not None),
-        ]
-    )
-
-
 def _details(target: Target) -> list[str]:
     defaults, rows = target.default_instructions(), []
     for unit in target.units:
         mark = "*" if any(defaults.get(form) == unit.instruction for form in unit.a) else ""
-        operands = _listed(unit.a) + ("" if unit.a == unit.b else f" x {_listed(unit.b)}")
         source = unit.source + (f"; mixed types: {unit.mixed_evidence}" if unit.mixed_evidence else "")
-        rows.append([unit.instruction + mark, operands, unit.accumulate, _arithmetic(unit), unit.evidence, source])
+        rows.append(
+            [
+                unit.instruction + mark,
+                unit.operands_text(),
+                unit.accumulate,
+                unit.arithmetic_text(),
+                unit.evidence,
+                source,
+            ]
+        )
     lines = [f"{target.name}: {target.description}".rstrip(": ")]
     lines += [f"also called {', '.join(target.aliases)}"] if target.aliases else []
     if rows:

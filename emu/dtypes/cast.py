@@ -3,7 +3,7 @@
 import functools
 
 from emu.dtypes import rounding as lanes_rounding
-from emu.dtypes.formats import Array, Format, Rounding, format_of
+from emu.dtypes.formats import F32, Array, Format, Rounding, format_of
 from emu.dtypes.rounding import Destination, Source
 from emu.errors import InputError
 from emu.host import elementwise
@@ -33,6 +33,8 @@ def converted(x: Array, form: Format) -> Array:
 
 @functools.cache
 def _plan(source: Format, form: Format, rounding: Rounding, saturate: bool, flush: bool) -> tuple[int, tuple[int, ...]]:
+    if source == F32 and lanes_rounding.can_narrow(form) and rounding == "nearest_even" and not flush:
+        return compile_routine(_build_narrowing, form, saturate), ()
     routine = _routine(source.is_float, source.dtype.itemsize * 8, form.kind, form.dtype.itemsize * 8, rounding)
     return routine, (*lanes_rounding.source_fields(source), *lanes_rounding.destination_fields(form, saturate, flush))
 
@@ -40,6 +42,13 @@ def _plan(source: Format, form: Format, rounding: Rounding, saturate: bool, flus
 @functools.cache
 def _routine(from_float: bool, source_width: int, kind: str, width: int, rounding: Rounding) -> int:
     return compile_routine(_build, from_float, source_width, kind, width, rounding)
+
+
+def _build_narrowing(routine: Routine, form: Format, saturate: bool) -> None:
+    def convert(index: Lanes, operands: list[Lanes]) -> Lanes:
+        return lanes_rounding.narrow(operands[0], form, saturate).to(form.code_type)
+
+    elementwise.emit_loop(routine, ["f32"], convert)
 
 
 def _build(routine: Routine, from_float: bool, source_width: int, kind: str, width: int, rounding: Rounding) -> None:

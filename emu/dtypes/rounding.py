@@ -121,6 +121,27 @@ def widen(code: Lanes, form: Format) -> Lanes:
     return (bits | (code & form.sign_bit) << (32 - form.bits)).view("f32")
 
 
+def narrow(value: Lanes, form: Format, saturate: bool = False) -> Lanes:
+    """The u32 code nearest to each f32, in a narrower format that has a zero. A shortcut for `round_to_float`."""
+    fields = destination_fields(form, saturate, False)
+    bits, shift = value.view("u32"), 23 - form.fraction_bits
+    magnitude = _signed(bits & 0x7FFFFFFF)
+    code = (magnitude + (((form.bias - 127) << 23) + (1 << shift - 1) - 1) + (magnitude >> shift & 1)) >> shift
+    if form.bias != 127:
+        shifter = value.like(2.0 ** (form.lowest_exponent + shift))  # Its last place is the least subnormal.
+        subnormal = _signed(abs(value) + shifter) - _signed(shifter)
+        code = (magnitude < (form.lowest_exponent + 127) << 23).select(subnormal, code)
+    code = (code > form.max_code).select(fields.beyond_range, code)
+    payload = magnitude >> shift & (1 << form.fraction_bits) - 1 if form.infinity_code else code.like(0)
+    code = (magnitude > 0x7F800000).select(payload | fields.nan_code, code).view("u32")
+    sign = bits >> 31 << (form.bits - 1)
+    return (code | (sign if form.has_negative_zero else code.equals(0).select(0, sign))) << form.padding_bits
+
+
+def can_narrow(form: Format) -> bool:
+    return form.is_float and form.bits < 32 and form.has_zero
+
+
 def read_native(code: Lanes, form: Format) -> Lanes:
     """Stored codes as values of the format's `native` type."""
     if form.is_float and form.bits <= 32:

@@ -75,7 +75,8 @@ def _other_fixes(target: Target, a: Format, b: Format, accumulate: Format) -> li
         fixes.append("input_precision='tf32'")
     holders = [form for form in target.default_instructions() if form != TF32 and _holds(form, a) and _holds(form, b)]
     usable = [form for form in holders if _find(target, form, form, accumulate, None)]
-    if usable and not a == b == (narrowest := min(usable, key=lambda form: form.bits)):
+    narrowest = min(usable, key=lambda form: form.bits, default=None)
+    if narrowest and not a == b == narrowest:
         fixes.append(f"cast both operands to {narrowest}, which is exact")
     others = [chip.name for chip in targets().values() if chip != target and _find(chip, a, b, accumulate, None)]
     if others:

@@ -62,7 +62,9 @@ def to_codes(value: Lanes, form: Format) -> Lanes:
         assert value.type == form.native
         return value.to(form.code_type)
     bits = value.view(f"u{value.width}")
-    if value.type != form.name:
+    if value.type == "f32" and lanes_rounding.can_narrow(form):
+        bits = lanes_rounding.narrow(value, form)
+    elif value.type != form.name:
         source = Source(*map(bits.like, lanes_rounding.source_fields(format_of(value.type))))
         if form.bits > value.width:
             return to_codes(value.to(form.native), form)

@@ -114,6 +114,13 @@ class Unit(Record):
         names = ("family", "accumulate", "block_length", *_PARAMETERS.get(self.family, ()))
         return {name: getattr(self, name) for name in names}
 
+    def arithmetic_text(self) -> str:
+        letters = {"L": self.block_length, "F": self.alignment_bits, "floor": self.exponent_floor}
+        return " ".join([self.family, *(f"{letter}={value}" for letter, value in letters.items() if value is not None)])
+
+    def operands_text(self) -> str:
+        return " x ".join(dict.fromkeys(" ".join(map(str, side)) for side in (self.a, self.b)))
+
 
 @functools.cache
 def ieee_units() -> tuple[Unit, ...]:

@@ -1,4 +1,4 @@
-"""Changes of type."""
+"""Changes of type. Each rounds once, from any source."""
 
 from typing import Annotated
 

@@ -1,0 +1,24 @@
+"""Prints the tables of docs/speed.md: `python -m benchmarks.speed [SECTION...]`."""
+
+import argparse
+import importlib
+import platform
+
+import numba
+import numpy as np
+
+from benchmarks.timing import ALL_THREADS
+from emu.host.routine import float_lanes
+
+SECTIONS = ("gemm",)
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; by default all")
+    chosen = parser.parse_args().sections or SECTIONS
+    if strays := set(chosen) - set(SECTIONS):
+        parser.error(f"unknown section {strays.pop()!r}")
+    machine = f"{platform.machine()} with {32 * float_lanes()}-bit vectors, {ALL_THREADS} cores"
+    print(f"{machine}, Python {platform.python_version()}, numba {numba.__version__}, numpy {np.__version__}")
+    for section in chosen:
+        importlib.import_module(f"benchmarks.{section}").main()

@@ -1,0 +1,1 @@
+"""Tools for those who work on emu. Run them from the checkout's root."""

@@ -1,0 +1,64 @@
+"""Writes the pages of docs/ that list ops and units, from their definitions: `make docs`."""
+
+import inspect
+import itertools
+import sys
+from pathlib import Path
+
+import emu
+from emu.kernels.registry import all_ops
+
+DOCS = Path(__file__).parents[1] / "docs"
+NOTICE = "<!-- `make docs` writes this page. -->"
+
+OPS_INTRODUCTION = """Each op is a function of `emu`. On arrays it computes, and inside `@emu.kernel` it is recorded.
+In a [kernel file](kernels.md) its tensors are `args`, and its other parameters are keys.
+
+- Operands broadcast as numpy's do, and are never promoted. A Python number is rounded once to the operand's type.
+- Every rounding is to nearest even unless it says otherwise.
+- A NaN that arithmetic returns has every bit but the sign set. Casts keep the sign and the top of the payload."""
+
+
+def ops_page() -> str:
+    parts = ["# Ops", NOTICE, OPS_INTRODUCTION]
+    by_module = sorted(all_ops().values(), key=lambda op: op.compute.__module__)
+    for module, ops in itertools.groupby(by_module, lambda op: op.compute.__module__):
+        parts += [f"## {module.rpartition('.')[2].replace('_', ' ').capitalize()}", inspect.getdoc(sys.modules[module])]
+        texts = {f"`{op.name}{inspect.signature(getattr(emu, op.name))}`": inspect.getdoc(op.compute) for op in ops}
+        if short := [f"| {call} | {text.replace('|', '&#124;')} |" for call, text in texts.items() if "\n" not in text]:
+            parts.append("\n".join(["| Op | Result |", "|---|---|", *short]))
+        parts += [
+            f"### {call[1:].partition('(')[0]}\n\n{call}\n\n{text}" for call, text in texts.items() if "\n" in text
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def units_page() -> str:
+    parts = [
+        "# Units",
+        NOTICE,
+        "Every matrix unit of every built-in target. [Arithmetic](arithmetic.md) defines the families and their "
+        "parameters,\nand [evidence](evidence.md) the last two columns. A default instruction is in bold. Every target "
+        "also has the IEEE\nchains `fma` and `mul_add`, and `ieee` has only those.",
+    ]
+    for target in (target for target in emu.targets().values() if target.units):
+        rows = ["| Instruction | Operands | Into | Arithmetic | Evidence | Source |", "|---|---|---|---|---|---|"]
+        for unit in target.units:
+            is_default = any(target.default_instructions().get(form) == unit.instruction for form in unit.a)
+            evidence = unit.evidence + (f"; {unit.mixed_evidence} for mixed types" if unit.mixed_evidence else "")
+            instruction = f"**{unit.instruction}**" if is_default else unit.instruction
+            cells = [instruction, unit.operands_text(), unit.accumulate, unit.arithmetic_text(), evidence, unit.source]
+            rows.append(f"| {' | '.join(map(str, cells))} |")
+        parts += [
+            f"## {target.name}",
+            f"{target.description}. Also called {', '.join(target.aliases)}.",
+            "\n".join(rows),
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"ops.md": ops_page, "units.md": units_page}
+
+if __name__ == "__main__":
+    for name, page in PAGES.items():
+        (DOCS / name).write_text(page())

@@ -1,0 +1,22 @@
+"""What earlier releases stored still opens. The samples are never edited: a new version gets new ones."""
+
+import pytest
+from support import ROOT, bits, same_bits, tensor
+
+import emu
+
+SAMPLES = ROOT / "tests/samples"
+
+
+@pytest.mark.parametrize("name", ["kernel-v1.toml", "kernel-v1.json"])
+@pytest.mark.parametrize(("target", "expected"), [("h100", 0x33000000), (SAMPLES / "target-v1.toml", 0)])
+def test_kernels_and_targets(name, target, expected):
+    outputs = emu.run(emu.load(SAMPLES / name), {"a": tensor([[1, 2**-12]], "f16")}, target=target)
+    assert (bits(outputs["y"]).tolist(), outputs["shifted"].tolist()) == ([expected], [1.5, 2.5, 3.5])
+
+
+@pytest.mark.parametrize("name", ["tensors-v1.safetensors", "tensors-v1.npz"])
+def test_tensors(name):
+    loaded = emu.load_tensors(SAMPLES / name)
+    for dtype in ("f32", "bf16", "e4m3", "e2m1", "uint4"):
+        same_bits(loaded[dtype], tensor([1, 2, 3], dtype))
