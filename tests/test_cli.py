@@ -50,9 +50,8 @@ def test_a_verdict_on_a_devices_raw_dump(cli, entry):
     arrays = recorded_arrays(entry)
     for name in ("a", "b", "d_fast_f32"):
         arrays[name].tofile(f"{name}.bin")
-    command = (
-        "verify matmul --set transpose_b=true --inputs a.bin:e4m3:32x1920 b.bin:e4m3:128x1920 --outputs d_fast_f32.bin"
-    )
+    inputs = "a.bin:e4m3:32x1920 b.bin:e4m3:128x1920"
+    command = f"verify matmul --set transpose_b=true --inputs {inputs} --outputs d_fast_f32.bin"
     assert "all 4,096 elements match" in cli(f"{command} --target rtx4060")
     assert "FAIL" in cli(f"{command} --target h100", 1)
 
