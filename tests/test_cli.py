@@ -83,9 +83,8 @@ def test_the_kernel_may_follow_an_option_that_takes_several_values(cli):
 
 
 def test_settings_and_ranges(cli):
-    cli(
-        f"run {PRODUCT} --set split_k.count=2 split_k.partials=bf16 --range a=1:2 --target h100 --out y.npy --save-inputs in.npz"
-    )
+    settings = "--set split_k.count=2 split_k.partials=bf16 --range a=1:2"
+    cli(f"run {PRODUCT} {settings} --target h100 --out y.npy --save-inputs in.npz")
     a, b = emu.load_tensors("in.npz").values()
     assert 1 <= a.min() < a.max() <= 2
     same_bits(np.load("y.npy"), emu.matmul(a, b, target="h100", split_k={"count": 2, "partials": "bf16"}))

@@ -181,6 +181,7 @@ def test_a_file_replaces_only_the_units_that_it_gives(tmp_path):
         ("alignment_bits", "alignment", "Did you mean 'alignment_bits'"),
         ("alignment_bits = 10", "", "family T needs alignment_bits"),
         ("block_length = 16", "block_length = 0", "block_length"),
+        ('"wgmma"', '"wgmma."', "not a name such as"),
         ('a = "f16"', 'a = "int8"', "family T takes"),
         ('base = "h100"', 'defaults = { f16 = "wgma" }', "Did you mean 'wgmma'"),
     ],

@@ -3,7 +3,7 @@
 import functools
 
 from emu.dtypes import rounding as lanes_rounding
-from emu.dtypes.formats import F32, Array, Format, Rounding, format_of
+from emu.dtypes.formats import F32, NEAREST, Array, CastMode, Format, Rounding, format_of
 from emu.dtypes.rounding import Destination, Source
 from emu.errors import InputError
 from emu.host import elementwise
@@ -11,19 +11,12 @@ from emu.host.lanes import Lanes
 from emu.host.routine import Routine, compile_routine
 
 
-def cast(
-    x: Array,
-    form: Format,
-    rounding: Rounding = "nearest_even",
-    saturate: bool = False,
-    flush_subnormals: bool = False,
-    seed: int | None = None,
-) -> Array:
+def cast(x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
     source = format_of(x.dtype)
     if form.is_float and form.nan_code is None and source.nan_code is not None and source.is_nan(x).any():
         raise InputError(f"{form} has no NaN, but a value to be stored in it is NaN. Replace the NaNs first")
-    routine, parameters = _plan(source, form, rounding, saturate, flush_subnormals)
-    return elementwise.run("cast", routine, [x], form.dtype, (*parameters, seed or 0))
+    routine, parameters = _plan(source, form, mode.rounding, mode.saturate, mode.flush_subnormals)
+    return elementwise.run("cast", routine, [x], form.dtype, (*parameters, mode.seed))
 
 
 def converted(x: Array, form: Format) -> Array:

@@ -1,7 +1,7 @@
 """The number formats, one record each, and the names that they go by."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,16 @@ from emu.host.records import Record
 
 Array = np.ndarray[Any, Any]
 Rounding = Literal["nearest_even", "nearest_away", "toward_zero", "up", "down", "odd", "stochastic"]
+
+
+class CastMode(NamedTuple):
+    rounding: Rounding = "nearest_even"
+    saturate: bool = False
+    flush_subnormals: bool = False
+    seed: int = 0
+
+
+NEAREST, SATURATING = CastMode(), CastMode(saturate=True)
 
 
 class Format(Record):

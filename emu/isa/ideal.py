@@ -1,6 +1,6 @@
 """The primitives with no device rounding: every float is a float64."""
 
-from emu.dtypes.formats import F64, Array, Format, Rounding, format_of
+from emu.dtypes.formats import F64, NEAREST, Array, CastMode, Format, format_of
 from emu.errors import UnsupportedError
 from emu.isa.catalog import targets
 from emu.isa.machine import Formula
@@ -12,18 +12,10 @@ class IdealMachine(TunedMachine):
     def select(self, a: Format, b: Format, accumulate: Format, instruction: str | None) -> Product:
         return select(targets()["ieee"], _ideal(a), _ideal(b), _ideal(accumulate), "fma")
 
-    def cast(
-        self,
-        x: Array,
-        form: Format,
-        rounding: Rounding = "nearest_even",
-        saturate: bool = False,
-        flush_subnormals: bool = False,
-        seed: int | None = None,
-    ) -> Array:
+    def cast(self, x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
         if form.is_float:
             return super().cast(x, F64)
-        return super().cast(x, form, rounding, saturate, flush_subnormals, seed)
+        return super().cast(x, form, mode)
 
     def apply(self, formula: Formula, form: Format, *operands: Array) -> Array:
         return super().apply(formula, _ideal(form), *map(self.widened, operands))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from emu.dtypes.formats import Array, Format, Rounding
+from emu.dtypes.formats import NEAREST, Array, CastMode, Format
 from emu.errors import InputError
 from emu.isa.selection import Product, select
 from emu.isa.target import Target
@@ -24,15 +24,7 @@ class Machine(ABC):
         return select(self.target, a, b, accumulate, instruction)
 
     @abstractmethod
-    def cast(
-        self,
-        x: Array,
-        form: Format,
-        rounding: Rounding = "nearest_even",
-        saturate: bool = False,
-        flush_subnormals: bool = False,
-        seed: int | None = None,
-    ) -> Array:
+    def cast(self, x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
         """Each element, rounded once."""
 
     @abstractmethod

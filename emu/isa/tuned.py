@@ -5,7 +5,7 @@ import math
 
 from emu.dtypes import rounding as lanes_rounding
 from emu.dtypes.cast import cast
-from emu.dtypes.formats import F64, Array, Format, Rounding, format_of
+from emu.dtypes.formats import F64, NEAREST, Array, CastMode, Format, format_of
 from emu.dtypes.rounding import Destination, Source, read_native
 from emu.host import elementwise
 from emu.host.lanes import Lanes
@@ -16,16 +16,8 @@ from emu.isa.selection import Product
 
 
 class TunedMachine(Machine):
-    def cast(
-        self,
-        x: Array,
-        form: Format,
-        rounding: Rounding = "nearest_even",
-        saturate: bool = False,
-        flush_subnormals: bool = False,
-        seed: int | None = None,
-    ) -> Array:
-        return cast(x, form, rounding, saturate, flush_subnormals, seed)
+    def cast(self, x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
+        return cast(x, form, mode)
 
     def apply(self, formula: Formula, form: Format, *operands: Array) -> Array:
         if form.is_float and form.nan_code is None:  # The cast refuses a NaN.

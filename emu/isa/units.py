@@ -1,12 +1,13 @@
 """A matrix unit: one instruction on one set of types, with the parameters of its arithmetic."""
 
 import functools
+import re
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
 from emu.dtypes.formats import BF16, F16, F32, F64, FORMATS, INT32, INT64, TF32, DType, Format, Precision
-from emu.errors import InputError
+from emu.errors import InputError, brief
 from emu.host.records import Record
 
 Evidence = Literal["recorded", "published", "assumed"]
@@ -37,10 +38,16 @@ Types = Annotated[
 ]
 
 
+def _instruction_name(given: str) -> str:
+    if not re.fullmatch(r"[a-z]\w{0,31}(\.\w{1,31}){0,3}", name := given.strip().lower(), re.ASCII):
+        raise InputError(f"{brief(given)} is not a name such as 'mma' or 'mma.m8n8k4'")
+    return name
+
+
 class Unit(Record):
     """docs/arithmetic.md defines each family and parameter."""
 
-    instruction: Annotated[str, pydantic.Field(pattern=r"^[a-z][a-z0-9_.]{0,63}$")]
+    instruction: Annotated[str, pydantic.AfterValidator(_instruction_name)]
     a: Types
     b: Types
     accumulate: DType

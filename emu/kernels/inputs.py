@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from emu.dtypes.cast import cast
-from emu.dtypes.formats import F64, Array, Format
+from emu.dtypes.formats import F64, SATURATING, Array, CastMode, Format
 from emu.errors import InputError, located, unknown
 from emu.host import memory
 from emu.kernels.evaluate import bind_dimensions
@@ -38,7 +38,7 @@ def generate(name: str, wanted: TensorType, seed: int, bounds: Range | None = No
         piece = (_floats if form.is_float else _integers)(
             f"{seed}:{name}", start, min(_PIECE, count - start), form, bounds
         )
-        result[start : start + _PIECE] = cast(piece, form, saturate=True)
+        result[start : start + _PIECE] = cast(piece, form, SATURATING)
     return result.reshape(wanted.lengths)
 
 
@@ -100,8 +100,8 @@ def _floats(key: str, start: int, count: int, form: Format, bounds: Range | None
         first, second, third, fourth = _uniform(key, 4 * start, 4 * count).reshape(count, 4).T
         bell = (first + second + third + fourth - 2) * math.sqrt(3)
         return np.asarray(bell if form.signed else abs(bell))
-    low = float(cast(cast(np.array(float(bounds[0])), form, "up", saturate=True), F64))
-    high = float(cast(cast(np.array(float(bounds[1])), form, "down", saturate=True), F64))
+    low = float(cast(cast(np.array(float(bounds[0])), form, CastMode("up", saturate=True)), F64))
+    high = float(cast(cast(np.array(float(bounds[1])), form, CastMode("down", saturate=True)), F64))
     if not bounds[0] <= low <= high <= bounds[1]:
         raise InputError(f"no value of {form} lies between {bounds[0]} and {bounds[1]}")
     share = _uniform(key, start, count)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from emu.dtypes.exact import NAN, ZERO, Number, decode, encode, stochastic_noise
-from emu.dtypes.formats import Array, Format, Rounding, format_of
+from emu.dtypes.formats import NEAREST, Array, CastMode, Format, format_of
 from emu.isa.machine import Formula, Machine
 from emu.isa.reference.dot import dot
 from emu.isa.reference.scalar import Scalar, from_number
@@ -13,17 +13,9 @@ from emu.isa.selection import Product
 
 
 class ReferenceMachine(Machine):
-    def cast(
-        self,
-        x: Array,
-        form: Format,
-        rounding: Rounding = "nearest_even",
-        saturate: bool = False,
-        flush_subnormals: bool = False,
-        seed: int | None = None,
-    ) -> Array:
+    def cast(self, x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
         codes = (
-            encode(value, form, rounding, saturate, flush_subnormals, stochastic_noise(seed or 0, index))
+            encode(value, form, mode.rounding, mode.saturate, mode.flush_subnormals, stochastic_noise(mode.seed, index))
             for index, value in enumerate(_numbers(x))
         )
         return _array(codes, form, x.shape)

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from emu.dtypes.formats import UINT8, Array, DType, Format, Precision, Rounding, format_of
+from emu.dtypes.formats import UINT8, Array, CastMode, DType, Format, Precision, Rounding, format_of
 from emu.dtypes.packing import NibbleOrder, pack_nibbles, unpack_nibbles
 from emu.errors import InputError
 from emu.isa.machine import Machine
@@ -41,7 +41,7 @@ def cast(
     clamps overflows and infinities to the largest number. `flush_subnormals` makes a subnormal result a zero of its
     sign. Integers clamp, and take NaN to 0. `tf32` gives float32 with 13 zero bits.
     """
-    return machine.cast(x, dtype, rounding, saturate, flush_subnormals, seed)
+    return machine.cast(x, dtype, CastMode(rounding, saturate, flush_subnormals, seed or 0))
 
 
 def _bitcast_type(x: TensorType, dtype: Format) -> TensorType:
