@@ -1,7 +1,9 @@
 """Operands that take a matrix unit to its edges."""
 
+import itertools
+
 import numpy as np
-from support import bits, dtype, edgy, normal, special_codes, spread, sprinkle
+from support import bits, dtype, edgy, from_bits, normal, special_codes, spread, sprinkle
 
 from emu.dtypes.formats import format_of
 
@@ -46,3 +48,18 @@ def edge_products(rng, a_type, b_type, c_type, rows, depth, columns):
     yield "cancelling", a, b, c
     nudged = bits(a) ^ ((rng.random(a.shape) < 0.1) & (bits(a) & forms[0].magnitude_mask > 1))
     yield "nearly cancelling", nudged.view(a.dtype), b, c
+
+
+def edge_block_scaled(rng, unit, a_type, b_type, rows, depth, columns):
+    """Yields (a, b, scale_a, scale_b)."""
+    groups = -(depth // -unit.scale_length)
+    spans = [(-3, 3), (-20, 20), (-60, -35), (-75, -60), (-127, 127), (40, 70)]
+    for (_, a, b, _), span in zip(
+        edge_products(rng, a_type, b_type, "f32", rows, depth, columns), itertools.cycle(spans)
+    ):
+        shapes = ((rows, groups), (groups, columns))
+        if unit.scale.name == "e8m0":
+            scales = [from_bits(rng.integers(*span, shape, endpoint=True) + 127, "e8m0") for shape in shapes]
+        else:
+            scales = [edgy(rng, "e4m3", shape) for shape in shapes]
+        yield a, b, *(sprinkle(rng, x, [0, 0xFF], 0.02) for x in scales)

@@ -102,7 +102,8 @@ def test_the_cache_is_reused_but_never_stale_and_the_install_is_not_written_to(t
 
 def test_ctrl_c_stops_a_long_product():
     program = """
-import emu, numpy as np
+import emu, numpy as np, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 x = np.broadcast_to(np.float16(1), (2048, 2**24))
 emu.matmul(x[:, :64], x.T[:64], target="h100")
 print("starting", flush=True)

@@ -36,6 +36,11 @@ h100 b200 | mma | e4m3 e5m2 | f32 | H 32 25 -133 23 toward_zero
 h100 b200 | mma | e4m3 e5m2 | f16 | H 32 25 -21 10 nearest_even
 rtx5090 b200/tcgen05 | mma | e4m3 e5m2 e3m2 e2m3 e2m1 | f32 | T 32 25 -133 23 toward_zero
 rtx5090 b200/tcgen05 | mma | e4m3 e5m2 e3m2 e2m3 e2m1 | f16 | T 32 25 -21 10 nearest_even
+b200/tcgen05.mxf8f6f4 rtx5090 | mma.mxf8f6f4 | e4m3 e5m2 e3m2 e2m3 e2m1 | f32 | S 32 25 -133 23 toward_zero e8m0 32
+b200/tcgen05.mxf4 rtx5090 | mma.mxf4 | e2m1 | f32 | G 64 35 -139 23 toward_zero e8m0 32
+b200/tcgen05.mxf4nvf4 rtx5090 | mma.mxf4nvf4 | e2m1 | f32 | G 64 35 -139 23 toward_zero e8m0 32
+b200/tcgen05.mxf4nvf4 rtx5090 | mma.mxf4nvf4 | e2m1 | f32 | G 64 35 -139 23 toward_zero e8m0 16
+b200/tcgen05.mxf4nvf4 rtx5090 | mma.mxf4nvf4 | e2m1 | f32 | G 64 35 -139 23 toward_zero e4m3 16
 mi100 | mfma | f16 | f32 | E 4
 mi100 | mfma | bf16 | f32 | E 2
 mi250 | mfma | f16 | f32 | P 4 4
@@ -63,15 +68,17 @@ x86-vnni x86-avx2 | vpmaddubsw | uint8 | int32 | int_pairs 4
 
 
 def test_every_unit_has_its_published_parameters():
-    expected = {}
+    expected = set()
     for line in PUBLISHED.strip().splitlines():
         chips, instruction, types, accumulate, parameters = line.split(" | ")
         for target, _, own in (chip.partition("/") for chip in chips.split()):
-            expected |= {(target, own or instruction, name, accumulate): parameters for name in types.split()}
+            expected |= {(target, own or instruction, name, accumulate, parameters) for name in types.split()}
+
+    def parameters_of(unit):
+        return " ".join(str(value) for key, value in unit.arithmetic().items() if key != "accumulate")
+
     actual = {
-        (name, unit.instruction, a.name, unit.accumulate.name): " ".join(
-            str(value) for key, value in unit.arithmetic().items() if key != "accumulate"
-        )
+        (name, unit.instruction, a.name, unit.accumulate.name, parameters_of(unit))
         for name, target in emu.targets().items()
         for unit in target.units
         for a in unit.a

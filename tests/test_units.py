@@ -17,7 +17,7 @@ def distinct_products():
     """Each arithmetic once for each type that it reads, and with a pair of mixed types."""
     found = {}
     for target in emu.targets().values():
-        for unit in target.units or ieee_units():
+        for unit in [unit for unit in target.units if not unit.scaling] or ieee_units():
             types = [*zip(unit.a, unit.b, strict=True), (unit.a[0], unit.b[-1])]
             for a, b in types[-1:] if unit in ieee_units() else types:
                 name = f"{target}-{unit.instruction}-{a}-{b}-{unit.accumulate}"

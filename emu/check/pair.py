@@ -19,20 +19,12 @@ def as_float64(x: Array) -> Array:
 def ulp_distances(actual: Array, expected: Array) -> Array:
     """How many values of their format apart they are. The zeros are one value, and infinity follows the largest."""
     form = format_of(actual.dtype)
-    first, second = _ordinals(actual, form), _ordinals(expected, form)
+    first, second = form.ordinals(actual), form.ordinals(expected)
     distances = np.maximum(first, second) - np.minimum(first, second)
     if form.is_float:
         first_nan, second_nan = form.is_nan(actual), form.is_nan(expected)
         distances = np.where(first_nan | second_nan, (first_nan != second_nan) * np.uint64(NAN_DISTANCE), distances)
     return np.asarray(distances)
-
-
-def _ordinals(x: Array, form: Format) -> Array:
-    codes, middle = form.codes(x).astype(np.uint64), np.uint64(form.sign_bit)
-    if not form.is_float:
-        return np.asarray(codes ^ middle)
-    magnitudes = codes & np.uint64(form.magnitude_mask)
-    return np.where(codes & middle, middle - magnitudes, middle + magnitudes)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ class Format(Record):
     def infinity_code(self) -> int | None:
         return self.max_code + 1 if self.specials == "ieee" else None
 
-    @property
+    @cached_property
     def nan_code(self) -> int | None:
         """The NaN that arithmetic returns: every bit but the sign set, or the format's only one."""
         return {"none": None, "negative_zero": self.sign_bit}.get(self.specials, self.magnitude_mask)
@@ -126,6 +126,14 @@ class Format(Record):
         """The raw bits of an array of this format. Bits of a byte that a narrow format does not use are dropped."""
         codes = array.view(self.code_dtype)
         return np.asarray(codes & ((1 << self.bits) - 1)) if self.bits < 8 else codes
+
+    def ordinals(self, array: Array) -> Array:
+        """uint64 in the order of the values, one apart for neighbours. The zeros are one value."""
+        codes, middle = self.codes(array).astype(np.uint64), np.uint64(self.sign_bit)
+        if not self.is_float:
+            return np.asarray(codes ^ middle)
+        magnitudes = codes & np.uint64(self.magnitude_mask)
+        return np.where(codes & middle, middle - magnitudes, middle + magnitudes)
 
     def is_nan(self, array: Array) -> Array:
         codes = self.codes(array)
@@ -169,6 +177,7 @@ FORMATS = {
 TF32 = _float("tf32", "float32", 8, 10, "ieee", padding_bits=13)
 
 F64, F32, F16, BF16, BOOL = (FORMATS[name] for name in ("f64", "f32", "f16", "bf16", "bool"))
+E4M3, E2M1, E8M0 = (FORMATS[name] for name in ("e4m3", "e2m1", "e8m0"))
 UINT8, INT32, INT64 = (FORMATS[name] for name in ("uint8", "int32", "int64"))
 
 _BY_DTYPE = {entry.dtype: entry for entry in FORMATS.values()}

@@ -106,8 +106,10 @@ def unpack_integer(code: Lanes, form: Source[Lanes]) -> Unpacked:
 
 
 def widen(code: Lanes, form: Format) -> Lanes:
-    """The f32 value of each u32 code of a float format that has a zero and is no wider. NaN payloads may be lost."""
+    """The f32 value of each u32 code of a float format that is no wider. NaN payloads may be lost."""
     shift = 23 - form.fraction_bits
+    if not form.has_zero:
+        return code.equals(form.magnitude_mask).select(0x7FFFFFFF, (code << 23).at_least(1 << 22)).view("f32")
     if form.bias == 127:
         return (code >> form.padding_bits << shift).view("f32")
     magnitude = code & form.magnitude_mask
@@ -136,6 +138,11 @@ def narrow(value: Lanes, form: Format, saturate: bool = False) -> Lanes:
     code = (magnitude > 0x7F800000).select(payload | fields.nan_code, code).view("u32")
     sign = bits >> 31 << (form.bits - 1)
     return (code | (sign if form.has_negative_zero else code.equals(0).select(0, sign))) << form.padding_bits
+
+
+def nearest_in(value: Lanes, form: Format) -> Lanes:
+    """A value of the format's `native` type, rounded to the format but still of that type."""
+    return widen(narrow(value, form), form) if can_narrow(form) else value
 
 
 def can_narrow(form: Format) -> bool:

@@ -43,9 +43,9 @@ def jitable(function: Function) -> Function:
     return function
 
 
-def compile_function(function: Callable[..., Any], signature: Any) -> Callable[..., Any]:
-    """Compile `function` to be called from Python. It runs without the GIL."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+def compile_function(function: Callable[..., Any], signature: Any, *, allocates: bool = True) -> Callable[..., Any]:
+    """Compile `function` to be called from Python, without the GIL. One that allocates pays for counting references."""
+    dispatcher = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
     dispatcher._cache = _DiskCache(function, function.__qualname__)
     dispatcher.compile(signature)
     dispatcher.disable_compile()

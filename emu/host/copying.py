@@ -1,5 +1,6 @@
-"""Raw addresses, and copying between them in compiled code."""
+"""Raw addresses and strides, and copying between them in compiled code."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,26 @@ from emu.host.intrinsics import pointer
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
     return int(array.ctypes.data)
+
+
+def address_table(arrays: Sequence[np.ndarray[Any, Any]], axes: Sequence[Sequence[int]]) -> np.ndarray[Any, Any]:
+    """A row for each array, of its address at each position of these axes: (length, stride of each array)."""
+    table = np.array([[address_of(x)] for x in arrays], np.int64)
+    for length, *strides in axes:
+        table = (table[:, :, None] + np.multiply.outer(strides, np.arange(length))[:, None]).reshape(len(arrays), -1)
+    return table
+
+
+def merged_axes(shape: tuple[int, ...], strides: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """(length, stride of each operand) for as few axes as describe the same walk."""
+    axes: list[tuple[int, ...]] = []
+    for length, *steps in zip(shape, *strides, strict=True):
+        if length == 1:
+            continue
+        if axes and all(outer == inner * length for outer, inner in zip(axes[-1][1:], steps, strict=True)):
+            length *= axes.pop()[0]
+        axes.append((length, *steps))
+    return axes or [(1, *(0 for _ in strides))]
 
 
 @jitable

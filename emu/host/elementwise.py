@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from emu.host.compiler import compile_function, jitable
-from emu.host.copying import address_of, copy_items
+from emu.host.copying import address_of, copy_items, merged_axes
 from emu.host.intrinsics import IEEE_MODE, address, call, stack_array, swap_float_mode
 from emu.host.lanes import Lanes
 from emu.host.routine import Routine, float_lanes
@@ -26,6 +26,7 @@ _CHUNK = 1024  # Elements per call of the routine: its buffers stay in the first
 _BUFFER_WORDS = (1 + MAX_OPERANDS) * _CHUNK
 _VECTOR = 16  # A routine reads and writes whole multiples of this.
 _TASK = 1 << 19
+_NONE = np.zeros(0, np.int64)
 
 
 def parameter(routine: Routine, position: int, name: str) -> Lanes:
@@ -45,26 +46,23 @@ def emit_loop(routine: Routine, types: Sequence[str], body: Callable[[Lanes, lis
 
 
 def run(
-    label: str, routine: int, operands: Sequence[Array], dtype: np.dtype[Any], parameters: Sequence[int] = ()
+    label: str,
+    routine: int,
+    operands: Sequence[Array],
+    dtype: np.dtype[Any],
+    parameters: Sequence[int] = (),
+    reuse: bool = False,
 ) -> Array:
-    """A new C-ordered array, filled by the routine at that address."""
-    shape = operands[0].shape
-    if any(operand.shape != shape for operand in operands):
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        operands = [np.broadcast_to(operand, shape) for operand in operands]
-    result = np.empty(shape, dtype)
+    """A C-ordered array, filled by the routine at that address. With `reuse` it may be the first operand."""
+    first = operands[0]
+    shape, template = _layout(dtype.itemsize, *[(x.shape, x.strides, x.itemsize) for x in operands])
+    reuse = reuse and first.shape == shape and first.dtype == dtype and first.flags.carray
+    result = first if reuse else np.empty(shape, dtype)
     if result.size == 0:
         return result
-    # One row for the shape, then one per operand: address, item size, strides.
-    axes = _merged_axes(shape, [operand.strides for operand in operands])
-    layout = np.array(
-        [
-            [address_of(array), array.itemsize, *(axis[row] for axis in axes)]
-            for row, array in enumerate([result, *operands])
-        ],
-        np.int64,
-    )
-    packed = np.array([value % 2**64 for value in parameters], np.uint64).view(np.int64)
+    layout = template.copy()
+    layout[:, 0] = [address_of(x) for x in (result, *operands)]
+    packed = np.array([value % 2**64 for value in parameters], np.uint64).view(np.int64) if parameters else _NONE
     driver = _driver()
     run_tasks(
         label,
@@ -74,22 +72,26 @@ def run(
     return result
 
 
-def _merged_axes(shape: tuple[int, ...], strides: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """(length, stride of each operand) for as few axes as describe the same walk."""
-    axes: list[tuple[int, ...]] = []
-    for length, *steps in zip(shape, *strides, strict=True):
-        if length == 1:
-            continue
-        if axes and all(outer == inner * length for outer, inner in zip(axes[-1][1:], steps, strict=True)):
-            length *= axes.pop()[0]
-        axes.append((length, *steps))
-    return axes or [(1, *(0 for _ in strides))]
+@functools.lru_cache(maxsize=4096)
+def _layout(itemsize: int, *operands: tuple[tuple[int, ...], tuple[int, ...], int]) -> tuple[tuple[int, ...], Array]:
+    """The result's shape, and a row for each array: a place for its address, its item size, and its strides.
+
+    The first row is the result's, and has the lengths of the axes in place of strides.
+    """
+    shape = np.broadcast_shapes(*(own for own, _, _ in operands))
+    strides = [
+        (0,) * (len(shape) - len(own)) + tuple(step * (length != 1) for length, step in zip(own, steps, strict=True))
+        for own, steps, _ in operands
+    ]
+    sizes = [itemsize, *(size for _, _, size in operands)]
+    rows = zip(sizes, *merged_axes(shape, strides), strict=True)
+    return shape, np.array([[0, *row] for row in rows], np.int64)
 
 
 @functools.cache
 def _driver() -> Callable[..., Any]:
     integer = numba.int64
-    return compile_function(_drive, (integer, integer[:, ::1], integer[::1], integer, integer))
+    return compile_function(_drive, (integer, integer[:, ::1], integer[::1], integer, integer), allocates=False)
 
 
 def _drive(routine: int, layout: Array, parameters: Array, start: int, stop: int) -> None:
@@ -99,20 +101,32 @@ def _drive(routine: int, layout: Array, parameters: Array, start: int, stop: int
         arguments[_PARAMETERS + position] = parameters[position]
     buffer = address(stack_array(_BUFFER_WORDS, np.int64))
     row_length = layout[0, -1]
+    constant_rows = 0
+    for row in range(1, layout.shape[0]):
+        strides = 0
+        for axis in range(2, layout.shape[1]):
+            strides |= layout[row, axis]
+        if strides == 0:
+            constant_rows |= 1 << row
+            arguments[_OPERANDS + row - 1] = buffer + row * _CHUNK * 8
+            copy_items(layout[row, 0], 0, buffer + row * _CHUNK * 8, min(_CHUNK, stop - start), layout[row, 1])
     while start < stop:
         count = min(_CHUNK, stop - start)
-        rest_of_row = row_length - start % row_length
+        line, column = divmod(start, row_length)
+        rest_of_row = row_length - column
         if row_length >= 256:
             count = min(count, rest_of_row)  # Within one row, most operands need no copy.
         if count > _VECTOR:
             count -= count % _VECTOR
         whole = count % _VECTOR == 0
         for row in range(1, layout.shape[0]):
+            if constant_rows >> row & 1:
+                continue
             if whole and count <= rest_of_row and layout[row, -1] == layout[row, 1]:
-                arguments[_OPERANDS + row - 1] = _element_address(layout, row, start)
+                arguments[_OPERANDS + row - 1] = _line_address(layout, row, line) + column * layout[row, -1]
             else:
                 arguments[_OPERANDS + row - 1] = buffer + row * _CHUNK * 8
-                _gather(layout, row, start, count, buffer + row * _CHUNK * 8)
+                _gather(layout, row, line, column, count, buffer + row * _CHUNK * 8)
         destination = layout[0, 0] + start * layout[0, 1]
         arguments[_COUNT] = count
         arguments[_FIRST_INDEX] = start
@@ -125,19 +139,19 @@ def _drive(routine: int, layout: Array, parameters: Array, start: int, stop: int
 
 
 @jitable
-def _element_address(layout: Array, row: int, index: int) -> Any:
+def _line_address(layout: Array, row: int, line: int) -> Any:
+    """A line is a run along the last axis."""
     found = layout[row, 0]
-    for axis in range(layout.shape[1] - 1, 1, -1):
-        found += index % layout[0, axis] * layout[row, axis]
-        index //= layout[0, axis]
-    return found
+    for axis in range(layout.shape[1] - 2, 2, -1):
+        line, position = divmod(line, layout[0, axis])
+        found += position * layout[row, axis]
+    return found + line * layout[row, 2]
 
 
 @jitable
-def _gather(layout: Array, row: int, start: int, count: int, destination: int) -> None:
-    size, stride, row_length = layout[row, 1], layout[row, -1], layout[0, -1]
+def _gather(layout: Array, row: int, line: int, column: int, count: int, destination: int) -> None:
+    size, stride = layout[row, 1], layout[row, -1]
     while count > 0:
-        length = min(count, row_length - start % row_length)
-        source = _element_address(layout, row, start)
-        copy_items(source, stride, destination, length, size)
-        start, count, destination = start + length, count - length, destination + length * size
+        length = min(count, layout[0, -1] - column)
+        copy_items(_line_address(layout, row, line) + column * stride, stride, destination, length, size)
+        line, column, count, destination = line + 1, 0, count - length, destination + length * size

@@ -145,6 +145,9 @@ class Lanes:
     def floor(self) -> Lanes:
         return self._intrinsic("floor")
 
+    def trunc(self) -> Lanes:
+        return self._intrinsic("trunc")
+
     def leading_zeros(self) -> Lanes:
         return self._intrinsic("ctlz", poison_flag=True)
 
@@ -175,6 +178,10 @@ class Lanes:
     def splat(self, count: int) -> Lanes:
         """The first lane, `count` times."""
         return self.shuffle([0] * count)
+
+    def with_lane(self, lane: int, other: Lanes) -> Lanes:
+        """With the first lane of `other` in that place."""
+        return self._new(self.builder.insert_element(self.value, self.like(other).first(), _INT32(lane)))
 
     def any(self) -> Lanes:
         """One lane that says whether any lane of this mask is set."""

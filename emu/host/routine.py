@@ -70,8 +70,10 @@ class Routine:
         return (self._arguments + position).load()
 
     def pointer(self, position: int, element: str) -> Pointer:
-        address = self.integer(position).first()
-        return Pointer(self._builder, self._builder.inttoptr(address, scalar_type(element).as_pointer()), element)
+        return self.at(self.integer(position)).view(element)
+
+    def at(self, address: Lanes) -> Pointer:
+        return Pointer(self._builder, self._builder.inttoptr(address.first(), scalar_type("u8").as_pointer()), "u8")
 
     def constant(self, number: float, name: str, count: int = 1) -> Lanes:
         return constant(self._builder, number, name, count)

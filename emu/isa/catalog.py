@@ -84,7 +84,24 @@ def _blackwell(instruction: str) -> list[Row]:
     return [
         *_sixteen_bit(instruction, 16, 25, -133, MMA_SIM),
         *_in_f16(_nvidia(instruction, FP8 + FP6_AND_FP4, 32, 25, -133, MMA_SIM), **DISPUTED),
+        _grouped(f"{instruction}.mxf4", "e8m0", 32),
+        *(_grouped(f"{instruction}.mxf4nvf4", *scaling) for scaling in (("e4m3", 16), ("e8m0", 16), ("e8m0", 32))),
+        _nvidia(
+            f"{instruction}.mxf8f6f4",
+            FP8 + FP6_AND_FP4,
+            32,
+            25,
+            -133,
+            MMA_SIM,
+            family="S",
+            scale="e8m0",
+            scale_length=32,
+        ),
     ]
+
+
+def _grouped(instruction: str, scale: str, scale_length: int) -> Row:
+    return _nvidia(instruction, "e2m1", 64, 35, -139, MMA_SIM, family="G", scale=scale, scale_length=scale_length)
 
 
 def _amd_int8(length: int) -> Row:

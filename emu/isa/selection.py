@@ -7,7 +7,7 @@ from emu.dtypes.formats import F32, F64, INT32, INT64, TF32, Format
 from emu.errors import UnsupportedError, unknown
 from emu.isa.catalog import targets
 from emu.isa.target import Target
-from emu.isa.units import Evidence, Unit
+from emu.isa.units import Evidence, Scaling, Unit
 
 
 class Product(NamedTuple):
@@ -29,7 +29,11 @@ def default_accumulator(a: Format) -> Format:
 
 
 @functools.lru_cache(maxsize=4096)
-def select(target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None) -> Product:
+def select(
+    target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None, scaling: Scaling | None = None
+) -> Product:
+    if scaling:
+        return _select_scaled(target, a, b, accumulate, instruction, scaling)
     if unit := _find(target, a, b, accumulate, instruction):
         return Product(unit, a, b)
     if instruction is not None:
@@ -39,9 +43,35 @@ def select(target: Target, a: Format, b: Format, accumulate: Format, instruction
     raise UnsupportedError(_refusal(target, a, b, accumulate, instruction))
 
 
+def _select_scaled(
+    target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None, scaling: Scaling
+) -> Product:
+    def able(chip: Target) -> list[Unit]:
+        return [
+            unit for unit in chip.units if unit.takes(a, b) and (unit.accumulate, unit.scaling) == (accumulate, scaling)
+        ]
+
+    for unit in able(target):
+        if instruction in (None, unit.instruction, unit.instruction.partition(".")[0]):
+            return Product(unit, a, b)
+    wanted = f"instruction {instruction}" if instruction else "instruction"
+    lines = [f"{target} has no {wanted} for {a} x {b} with {scaling} into {accumulate}."]
+    lines += [
+        f"  {unit.instruction}: takes {unit.operands_text()}, into {unit.accumulate}"
+        for unit in target.units
+        if unit.scaling
+    ]
+    fixes = [f"cast the scales to f32 and give group={scaling.group}, to apply them after each group's sum"]
+    if others := [chip.name for chip in targets().values() if chip != target and able(chip)]:
+        fixes.append(f"another target: {', '.join(others)}")
+    raise UnsupportedError("\n".join([*lines, f"What would work: {'; or '.join(fixes)}."]))
+
+
 def _find(target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None) -> Unit | None:
     name = instruction or target.default_instructions().get(a)
-    able = (unit for unit in target.all_units if unit.takes(a, b) and unit.accumulate == accumulate)
+    able = (
+        unit for unit in target.all_units if unit.takes(a, b) and unit.accumulate == accumulate and not unit.scaling
+    )
     return next((unit for unit in able if unit.instruction == name), None)
 
 
@@ -52,7 +82,9 @@ def _refusal(target: Target, a: Format, b: Format, accumulate: Format, instructi
     for name in dict.fromkeys(unit.instruction for unit in target.all_units):
         units = [unit for unit in target.all_units if unit.instruction == name]
         results = [unit.accumulate for unit in units if unit.takes(a, b)]
-        if accumulate in results:
+        if all(unit.scaling for unit in units):
+            reason = "needs block scales, which scaled_matmul takes"
+        elif accumulate in results:
             reason = "takes these types, but " + ("was not asked for" if instruction else "only when it is named")
             fixes.append(f"instruction={name!r}")
         elif results:

@@ -42,12 +42,12 @@ class Target(Record):
         for unit in self.units:
             if unit.family in IEEE_CHAINS or unit.instruction.partition(".")[0] in IEEE_CHAINS:
                 raise InputError("every target has fma and mul_add already: make them a default, not a unit")
-            for key in {(unit.instruction, a, b, unit.accumulate) for a in unit.a for b in unit.b}:
+            for key in {(unit.instruction, a, b, unit.accumulate, unit.scaling) for a in unit.a for b in unit.b}:
                 if key in seen:
                     raise InputError("two units are {} for {} x {} into {}".format(*key))
                 seen.add(key)
         for form, instruction in self.defaults:
-            able = {unit.instruction: None for unit in self.all_units if form in unit.a}
+            able = {unit.instruction: None for unit in self.all_units if form in unit.a and not unit.scaling}
             if instruction not in able:
                 with located(f"defaults.{form}"):
                     raise unknown(f"{form} instruction", instruction, able)
@@ -61,5 +61,5 @@ class Target(Record):
         """Where `defaults` is silent, the first unit that takes a type is its default."""
         found: dict[Format, str] = {F64: "fma", F32: "fma"}
         for unit in self.units:
-            found |= {form: unit.instruction for form in unit.a if form not in found}
+            found |= {form: unit.instruction for form in unit.a if form not in found and not unit.scaling}
         return found | dict(self.defaults)

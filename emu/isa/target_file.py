@@ -84,12 +84,13 @@ def _inherit(base: Target, fields: dict[str, Any]) -> dict[str, Any]:
     own = Target.parse({key: value for key, value in fields.items() if key != "defaults"})
     units = list(own.units)
     for unit in base.units:
-        rivals = [new for new in own.units if (new.instruction, new.accumulate) == (unit.instruction, unit.accumulate)]
+        place = unit.instruction, unit.accumulate, unit.scaling
+        rivals = [new for new in own.units if (new.instruction, new.accumulate, new.scaling) == place]
         left = {a: tuple(b for b in unit.b if not any(new.takes(a, b) for new in rivals)) for a in unit.a}
         for b in filter(None, dict.fromkeys(left.values())):
             a = tuple(form for form in left if left[form] == b)
             units.append(_borrowed(unit, base).model_copy(update={"a": a, "b": b}))
-    own_types = {form for unit in own.units for form in unit.a}
+    own_types = {form for unit in own.units for form in unit.a if not unit.scaling}
     inherited = {form: name for form, name in base.default_instructions().items() if form not in own_types}
     chosen = Target.parse({"name": own.name, "units": units, "defaults": fields.get("defaults", {})}).defaults
     return {"defines_nan": base.defines_nan} | fields | {"units": units, "defaults": inherited | dict(chosen)}

@@ -2,28 +2,46 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from emu.dtypes import rounding as lanes_rounding
 from emu.dtypes.cast import cast
 from emu.dtypes.formats import F64, NEAREST, Array, CastMode, Format, format_of
 from emu.dtypes.rounding import Destination, Source, read_native
-from emu.host import elementwise
+from emu.host import elementwise, folding
 from emu.host.lanes import Lanes
 from emu.host.routine import Routine, compile_routine
+from emu.host.threads import run_tasks
+from emu.isa.formulas import Formula
 from emu.isa.gemm.driver import chain
-from emu.isa.machine import Formula, Machine
+from emu.isa.machine import Machine, Task
 from emu.isa.selection import Product
+
+_MOST_LANES_IN_REGISTERS = 64
 
 
 class TunedMachine(Machine):
     def cast(self, x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
         return cast(x, form, mode)
 
-    def apply(self, formula: Formula, form: Format, *operands: Array) -> Array:
+    def apply(self, formula: Formula, form: Format, *operands: Array, reuse: bool = False) -> Array:
         if form.is_float and form.nan_code is None:  # The cast refuses a NaN.
             return cast(self.apply(formula, F64, *operands), form)
-        routine = _routine(formula, form, *(format_of(operand.dtype) for operand in operands))
-        return elementwise.run(formula.__name__.lstrip("_"), routine, operands, form.dtype)
+        routine = _routine(formula, form, *[format_of(operand.dtype) for operand in operands])
+        return elementwise.run(formula.__name__.lstrip("_"), routine, operands, form.dtype, reuse=reuse)
+
+    def fold(self, formula: Formula, start: Array, *operands: Array, keep_every_step: bool = False) -> Array:
+        return _fold(formula, None, start, operands, "every_step" if keep_every_step else "last")
+
+    def fold_lanes(self, formula: Formula, combine: Formula, start: Array, *operands: Array) -> Array:
+        if not 2 <= operands[0].shape[-1] <= _MOST_LANES_IN_REGISTERS:
+            return super().fold_lanes(formula, combine, start, *operands)
+        return _fold(formula, combine, start, operands, "across")
+
+    def each(self, label: str, work: Callable[[Task], None], tasks: Sequence[Task]) -> None:
+        run_tasks(label, work, tasks)
 
     def chain(self, product: Product, a: Array, b: Array, c: Array | None) -> Array:
         if a.ndim > 2 and not any(b.strides[:-2]) and a.size and b.size:
@@ -46,6 +64,38 @@ def _build(routine: Routine, formula: Formula, form: Format, *sources: Format) -
         return to_codes(formula(*map(read_native, codes, sources)), form)
 
     elementwise.emit_loop(routine, [source.code_type for source in sources], body)
+
+
+def _fold(
+    formula: Formula, combine: Formula | None, start: Array, operands: Sequence[Array], keeps: folding.Keeps
+) -> Array:
+    routine_for = functools.partial(
+        _folding_routine, formula, combine, tuple(format_of(x.dtype) for x in (start, *operands))
+    )
+    return folding.run("reduce", routine_for, np.broadcast_to(start, operands[0].shape[1:]), operands, keeps)
+
+
+@functools.cache
+def _folding_routine(
+    formula: Formula, combine: Formula | None, forms: tuple[Format, ...], access: folding.Access
+) -> int:
+    return compile_routine(_build_fold, formula, combine, access, *forms)
+
+
+def _build_fold(
+    routine: Routine, formula: Formula, combine: Formula | None, access: folding.Access, form: Format, *sources: Format
+) -> None:
+    def step(total: Lanes, codes: list[Lanes]) -> Lanes:
+        return lanes_rounding.nearest_in(formula(total, *map(read_native, codes, sources)), form)
+
+    def finish(total: Lanes) -> Lanes:
+        while combine and (half := total.count // 2):
+            halves = total.shuffle(list(range(half))), total.shuffle(list(range(half, 2 * half)))
+            total = lanes_rounding.nearest_in(combine(*halves), form)
+        return to_codes(total, form)
+
+    types = [source.code_type for source in (form, *sources)]
+    folding.emit_loop(routine, access, types, lambda code: read_native(code, form), step, finish)
 
 
 def to_codes(value: Lanes, form: Format) -> Lanes:

@@ -1,4 +1,4 @@
-"""Tiles for the families that cut each product at a distance below the block's greatest exponent: T, H, R and R2.
+"""Tiles for the families that cut each product at a distance below the block's greatest exponent: T, S, G, H and R.
 
 A product is exact in float32. Scaled by a power of two and converted to an integer, it is cut as the hardware cuts it.
 """
@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from emu.dtypes.formats import F32
 from emu.host.lanes import Lanes
 from emu.host.routine import Routine, Variable
+from emu.isa.formulas import power_of_two
 from emu.isa.gemm.packing import FLAG_BITS
-from emu.isa.gemm.tile import SUM_RANGE, Tile, exponent_of, give_up, outside, power_of_two
-from emu.isa.units import Unit
+from emu.isa.gemm.tile import SUM_RANGE, Tile, exponent_of, give_up, outside
+from emu.isa.units import GROUP_LENGTH, Unit
 
 _NO_SAY = -SUM_RANGE << FLAG_BITS
 
@@ -19,12 +20,16 @@ def has_tile(unit: Unit) -> bool:
     assert unit.alignment_bits
     if unit.family in ("R", "R2"):
         return unit.block_length << (unit.alignment_bits + 2) <= 1 << 31
+    if unit.family == "G":
+        return unit.rounding == "toward_zero"
     return unit.alignment_bits <= 28 and (unit.accumulate == F32 or unit.rounding == "nearest_even")
 
 
 def build(routine: Routine, unit: Unit) -> None:
     tile = _AlignedTile(routine, unit)
-    step = {"T": tile.truncated, "H": tile.through_f16}.get(unit.family, tile.rounded_down)
+    step = {"T": tile.truncated, "S": tile.truncated, "G": tile.grouped, "H": tile.through_f16}.get(
+        unit.family, tile.rounded_down
+    )
     with tile.blocks(unit.block_length) as k:
         for total, result in zip(tile.sums, step(k, [total.get() for total in tile.sums]), strict=True):
             total.set(result)
@@ -42,6 +47,25 @@ class _AlignedTile(Tile):
 
     def truncated(self, k: Lanes, sums: list[Lanes]) -> list[Lanes]:
         return self._truncated_sum(k, range(self.unit.block_length), (0,), sums)
+
+    def grouped(self, k: Lanes, sums: list[Lanes]) -> list[Lanes]:
+        """A group's products share their scales, so float32 adds them exactly."""
+        length, result_bits = self.unit.block_length, self.unit.result_bits or 0
+        tops = self._tops(k, range(0, length, 4), range(4), sums)
+        scales = [power_of_two((self.bits - top).to("i64")) for top in tops]
+        totals = [Variable((c.to("f64") * scale).trunc()) for c, scale in zip(sums, scales, strict=True)]
+        with self.routine.loop(length, GROUP_LENGTH) as start:
+            groups = self.variables(0, "f32")
+            with self.routine.loop(GROUP_LENGTH) as offset:
+                for group, (a, b) in zip(groups, self.operands(k + start + offset), strict=True):
+                    group.set(a.multiply_add(b, group.get()))
+            for total, group, scale in zip(totals, groups, scales, strict=True):
+                total.set(total.get() + (group.get().to("f64") * scale).trunc())
+        units = [power_of_two((top - self.bits).to("i64")) for top in tops]
+        return [
+            (_toward_zero(total.get(), result_bits) * one).to("f32") + 0.0
+            for total, one in zip(totals, units, strict=True)
+        ]
 
     def through_f16(self, k: Lanes, sums: list[Lanes]) -> list[Lanes]:
         fours = range(0, self.unit.block_length, 4)
@@ -90,11 +114,15 @@ class _AlignedTile(Tile):
             partial_sums.append([total.get() for total in totals])
         return partial_sums
 
+    def _tops(self, k: Lanes, starts: range, offsets: Sequence[int], sums: list[Lanes]) -> list[Lanes]:
+        floor = max((self.unit.exponent_floor or 0) << FLAG_BITS, _NO_SAY)
+        greatest = self._greatest_exponents(k, starts, offsets, floor)
+        return self._trusted([top.at_least(self._say_of(c)) for top, c in zip(greatest, sums, strict=True)])
+
     def _truncated_sum(self, k: Lanes, starts: range, offsets: Sequence[int], sums: list[Lanes]) -> list[Lanes]:
         unit = self.unit
-        assert unit.result_bits and unit.exponent_floor is not None
-        greatest = self._greatest_exponents(k, starts, offsets, max(unit.exponent_floor << FLAG_BITS, _NO_SAY))
-        tops = self._trusted([top.at_least(self._say_of(c)) for top, c in zip(greatest, sums, strict=True)])
+        assert unit.result_bits
+        tops = self._tops(k, starts, offsets, sums)
         cut_c = [(c * power_of_two(self.bits - top)).to("i32") for c, top in zip(sums, tops, strict=True)]
         parts = self._cut_sums(k, starts, offsets, tops)
         bound = (4 * len(starts) * len(offsets) + 2) << self.bits
@@ -146,7 +174,8 @@ class _AlignedTile(Tile):
         total = cut_products.to("f64") * power_of_two(last_place - top + self.bits).to("f64") + cut_c.to("f64")
         code, dropped = total.view("i64"), (1 << (52 - 31)) - 1
         cut_total = (code + (code >> 63 & dropped) & ~dropped).view("f64")
-        return cut_total.to("f32") * power_of_two(top - self.bits)
+        result: Lanes = cut_total.to("f32") * power_of_two(top - self.bits)
+        return result
 
 
 def _shifted(x: Lanes, count: Lanes) -> Lanes:

@@ -13,10 +13,10 @@ from emu.host.compiler import compile_function, jitable
 from emu.host.intrinsics import IEEE_MODE, pointer, reinterpret, swap_float_mode
 from emu.isa.gemm.layout import RESULT, A, B, C, Region
 from emu.isa.selection import Product
-from emu.isa.units import MAX_BLOCK_LENGTH
+from emu.isa.units import GROUP_LENGTH, MAX_BLOCK_LENGTH
 
-_FAMILIES = ("T", "H", "E", "P", "R", "R2", "fma", "mul_add")
-_T, _H, _E, _P, _R, _R2, _FMA, _MUL_ADD = range(len(_FAMILIES))
+_FAMILIES = ("T", "S", "G", "H", "E", "P", "R", "R2", "fma", "mul_add")
+_T, _S, _G, _H, _E, _P, _R, _R2, _FMA, _MUL_ADD = range(len(_FAMILIES))
 _NO_SAY = -10_000  # The exponent of a zero.
 
 
@@ -44,6 +44,8 @@ class Operand(NamedTuple):
     lone_nan_code: int
     lowest_exponent: int  # At which the unit aligns it.
     flushes: int
+    scale_fraction_bits: int  # Of the scale in the high byte: 0 for e8m0, 3 for e4m3, and -1 if there is none.
+    aligns_by_scale_alone: int
 
 
 @functools.lru_cache(maxsize=4096)
@@ -52,7 +54,7 @@ def parameters(product: Product) -> tuple[Arithmetic, Operand, Operand]:
 
     def operand(form: Format) -> Operand:
         return Operand(
-            form.dtype.itemsize,
+            2 if unit.scale else form.dtype.itemsize,
             form.padding_bits,
             form.sign_bit,
             form.fraction_bits,
@@ -62,6 +64,8 @@ def parameters(product: Product) -> tuple[Arithmetic, Operand, Operand]:
             form.sign_bit if form.specials == "negative_zero" else -1,
             (F16 if unit.family == "H" else form).lowest_exponent,
             int(unit.family == "P"),
+            unit.scale.fraction_bits if unit.scale else -1,
+            int(unit.family == "G"),
         )
 
     arithmetic = Arithmetic(
@@ -132,6 +136,9 @@ def _decode(address: Any, form: Operand) -> tuple[float, int]:
         code = np.int64(pointer(address, np.uint16)[0])
     else:
         code = np.int64(pointer(address, np.uint32)[0]) >> form.padding_bits
+    scale_code = code >> 8
+    if form.scale_fraction_bits >= 0:
+        code &= 0xFF
     magnitude = code & (form.sign_bit - 1)
     field = max(magnitude >> form.fraction_bits, np.int64(1))
     value = (magnitude - ((field - 1) << form.fraction_bits)) * _two_to(field - form.bias - form.fraction_bits)
@@ -140,7 +147,20 @@ def _decode(address: Any, form: Operand) -> tuple[float, int]:
     elif form.flushes and magnitude >> form.fraction_bits == 0:
         return 0.0, _NO_SAY
     exponent = max(_exponent(value), form.lowest_exponent) if magnitude else _NO_SAY
+    if form.scale_fraction_bits >= 0:
+        scale, shift = _decode_scale(scale_code, form.scale_fraction_bits)
+        value *= scale
+        exponent = _NO_SAY if value == 0 else shift if form.aligns_by_scale_alone else exponent + shift
     return value * (-1.0 if code & form.sign_bit else 1.0), exponent
+
+
+@jitable
+def _decode_scale(code: Any, fraction_bits: int) -> tuple[Any, Any]:
+    if fraction_bits == 0:
+        return math.nan if code == 0xFF else _two_to(code - 127), code - 127
+    code &= 0x7F
+    field = max(code >> 3, np.int64(1))
+    return math.nan if code == 0x7F else (code - (field - 1) * 8) * _two_to(field - 10), field - 7
 
 
 @jitable
@@ -178,7 +198,9 @@ def _round_down(x: Any, last_place: int) -> Any:
 def _chain(unit: Arithmetic, products: Any, exponents: Any, length: int, c: Any, scratch: Any) -> Any:
     for start in range(0, length, unit.block_length):
         stop = start + unit.block_length
-        if unit.family == _T:
+        if unit.family == _G:
+            _add_groups(products, exponents, start, stop)
+        if unit.family in (_T, _S, _G):
             c = _truncated(unit, products, exponents, start, stop, np.int64(0), np.int64(0), c)
         elif unit.family == _H:
             block = 0.0
@@ -196,6 +218,15 @@ def _chain(unit: Arithmetic, products: Any, exponents: Any, length: int, c: Any,
         if math.isnan(c):
             break
     return c
+
+
+@jitable
+def _add_groups(products: Any, exponents: Any, start: int, stop: int) -> None:
+    """Each group's exact sum takes the place of its first product."""
+    for first in range(start, stop, GROUP_LENGTH):
+        for k in range(first + 1, first + GROUP_LENGTH):
+            products[first], exponents[first] = products[first] + products[k], max(exponents[first], exponents[k])
+            products[k] = 0.0
 
 
 @jitable

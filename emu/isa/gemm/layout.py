@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.dtypes.formats import Array
-from emu.host.copying import address_of
+from emu.host.copying import address_table
 
 # The rows of the two tables.
 A, B, C, RESULT = range(4)
@@ -25,12 +25,10 @@ class Region(NamedTuple):
 
 def describe(a: Array, b: Array, c: Array | None, result: Array) -> tuple[Array, Array]:
     """The address of each matrix of each array, and each array's row and column strides."""
-    arrays = (a, b, c, result)
-    addresses = np.array([[address_of(_POSITIVE_ZERO if x is None else x)] for x in arrays], np.int64)
-    strides = np.array([(0,) * a.ndim if x is None else x.strides for x in arrays], np.int64)
-    for axis, length in enumerate(a.shape[:-2]):
-        addresses = (addresses[:, :, None] + (strides[:, axis, None] * np.arange(length))[:, None]).reshape(4, -1)
-    return addresses, np.ascontiguousarray(strides[:, -2:])
+    strides = [(0,) * a.ndim if x is None else x.strides for x in (a, b, c, result)]
+    batch = list(zip(a.shape[:-2], *strides, strict=False))
+    addresses = address_table((a, b, _POSITIVE_ZERO if c is None else c, result), batch)
+    return addresses, np.array([own[-2:] for own in strides], np.int64)
 
 
 def divide(whole: Region, depth: int, rows: int, columns: int, products: int) -> list[Region]:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from emu.dtypes.formats import Format
-from emu.dtypes.rounding import read_native
+from emu.dtypes.rounding import read_native, widen
 from emu.host.lanes import Lanes
 from emu.host.routine import Routine, Variable, float_lanes
 from emu.isa.gemm.tile import OPERAND_RANGE, exponent_of, give_up, outside
@@ -25,31 +25,34 @@ class Style(NamedTuple):
     kind: Literal["exact", "ranged", "flushed", "aligned"]
     type: str = "f32"
     lowest_exponent: int | None = None  # In place of the format's own.
-    alignment_bits: int = 0
+    window: int = 0  # How far below the greatest exponent a term can still count.
+    scale: Format | None = None  # The type of the scale in each word's high byte.
+    aligns_by_scale_alone: bool = False
 
 
 def build(routine: Routine, form: Format, style: Style, is_a: bool) -> None:
-    lanes, size = float_lanes(), form.dtype.itemsize
+    lanes, word = float_lanes(), "u16" if style.scale else form.code_type
+    size = int(word[1:]) // 8
     source, values = routine.pointer(SOURCE, "u8"), routine.pointer(VALUES, style.type)
     exponents = routine.pointer(EXPONENTS, "i32" if is_a else "i16")
     row_stride, stride, rows, length, pitch = map(routine.integer, (ROW_STRIDE, STRIDE, ROWS, LENGTH, PITCH))
-    zeros = routine.constant(0, form.code_type, lanes)
+    zeros = routine.constant(0, word, lanes)
     codes = Variable(zeros)
     with routine.loop(routine.integer(PADDED_ROWS)) as row, routine.loop(routine.integer(WIDTH), lanes) as start:
         first, place = source + row * row_stride + start * stride, row * pitch + start
         count = (row < rows).select((length - start).at_most(lanes), 0)
         in_one_piece = count.equals(lanes) & stride.equals(size)
         with routine.when(in_one_piece):
-            codes.set(first.view(form.code_type).load(lanes))
+            codes.set(first.view(word).load(lanes))
         with routine.when(~in_one_piece):
-            gathered = (values + place).view(form.code_type)
+            gathered = (values + place).view(word)
             gathered.store(zeros)
             with routine.loop(count) as index:
-                (gathered + index).store((first + index * stride).view(form.code_type).load())
+                (gathered + index).store((first + index * stride).view(word).load())
             codes.set(gathered.load(lanes))
-        value = read_native(codes.get(), form).to(style.type)
+        value = read_native(codes.get().to(form.code_type), form).to(style.type)
         if style.kind == "aligned":
-            value, exponent = _aligned(value, style.lowest_exponent or form.lowest_exponent, style.alignment_bits)
+            value, exponent = _aligned(value, codes.get(), form, style)
             (exponents + place).store(exponent << 16 | exponent & 0xFFFF if is_a else exponent.to("i16"))
         elif style.kind != "exact":
             if style.kind == "flushed":
@@ -58,14 +61,22 @@ def build(routine: Routine, form: Format, style: Style, is_a: bool) -> None:
         (values + place).store(value)
 
 
-def _aligned(value: Lanes, lowest_exponent: int, alignment_bits: int) -> tuple[Lanes, Lanes]:
+def _aligned(value: Lanes, word: Lanes, form: Format, style: Style) -> tuple[Lanes, Lanes]:
     """A value out of range becomes zero. That is right for a tiny one wherever its product would be cut to zero.
 
     So its exponent is raised by the width of the window: if it is still not the greatest of its block, it was cut.
     """
-    exponent = exponent_of(value).at_least(lowest_exponent)
-    raised = (exponent + alignment_bits + 2).at_least(1 - OPERAND_RANGE)
+    exponent = exponent_of(value).at_least(style.lowest_exponent or form.lowest_exponent)
+    out_of_range = outside(value, OPERAND_RANGE)
+    if style.scale:
+        scale = widen((word >> 8 & style.scale.magnitude_mask).to("u32"), style.scale)
+        shift = exponent_of(scale).at_least(style.scale.lowest_exponent)
+        is_special = out_of_range | scale.is_nan()
+        is_far = (abs(exponent_of(value) + shift) > OPERAND_RANGE) & ~value.equals(0) & (scale > 0)
+        exponent = is_special.select(0, shift if style.aligns_by_scale_alone else exponent + shift)
+        out_of_range = is_special | is_far
+        value = out_of_range.select(0, value) * scale
+    raised = (exponent + style.window).at_least(1 - OPERAND_RANGE)
     flagged = (exponent < 0).select(raised, _OF_HUGE) << FLAG_BITS | 1
     plain = (value.view("u32") << 1).equals(0).select(_OF_ZERO, exponent) << FLAG_BITS
-    out_of_range = outside(value, OPERAND_RANGE)
     return out_of_range.select(0, value), out_of_range.select(flagged, plain)

@@ -75,4 +75,8 @@ def _choose(product: Product) -> tuple[TileBuilder, Style] | None:
     if not aligned.has_tile(unit):
         return None
     lowest_exponent = F16.lowest_exponent if unit.family == "H" else None
-    return aligned.build, Style("aligned", "f32", lowest_exponent, unit.alignment_bits or 0)
+    is_grouped = unit.family == "G"
+    window = (unit.alignment_bits or 0) + (
+        12 if is_grouped else 2
+    )  # A term is below 2^12, or 2^2, times its exponent's.
+    return aligned.build, Style("aligned", "f32", lowest_exponent, window, unit.scale, is_grouped)

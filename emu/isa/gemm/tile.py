@@ -28,10 +28,6 @@ def exponent_of(x: Lanes) -> Lanes:
     return (x.view("i32") >> 23 & 0xFF) - 127
 
 
-def power_of_two(exponent: Lanes) -> Lanes:
-    return ((exponent + 127) << 23).view("f32")
-
-
 def outside(x: Lanes, limit: int) -> Lanes:
     """Where float32 lanes are not zero and have an exponent beyond +-limit, as infinity and NaN have."""
     return (abs(exponent_of(x)) > limit) & ~(x.view("u32") << 1).equals(0)

@@ -9,7 +9,7 @@ from emu.dtypes.exact import NAN, ZERO, Number, leading_exponent, number, rounde
 from emu.dtypes.formats import F16, F32, Format
 from emu.isa.reference.ieee import add, multiply, non_finite_sum
 from emu.isa.selection import Product
-from emu.isa.units import Unit
+from emu.isa.units import GROUP_LENGTH, Unit
 
 
 class Term(NamedTuple):
@@ -17,21 +17,34 @@ class Term(NamedTuple):
 
     number: Number
     exponent: int
+    counts_as_non_zero: bool = False
 
 
-def dot(product: Product, a: Sequence[Number], b: Sequence[Number], c: Number) -> Number:
+class Element(NamedTuple):
+    number: Number
+    scale: Number | None = None
+
+
+def dot(product: Product, a: Sequence[Element], b: Sequence[Element], c: Number) -> Number:
     unit = product.unit
-    padding = [ZERO] * (-len(a) % unit.step)
-    forms = (F16, F16) if unit.family == "H" else (product.a, product.b)
-    pairs = list(zip([*a, *padding], [*b, *padding], strict=True))
-    if unit.family == "P":
-        pairs = [(_plus_zero_if_small(x, product.a), _plus_zero_if_small(y, product.b)) for x, y in pairs]
-    terms = [Term(multiply(x, y), _exponent(x, forms[0]) + _exponent(y, forms[1])) for x, y in pairs]
+    terms = [_term(product, x, y) for x, y in zip(a, b, strict=True)] + [Term(ZERO, 0)] * (-len(a) % unit.step)
     for start in range(0, len(terms), unit.block_length):
         if unit.family == "P" and start % unit.step == 0:
             c = _plus_zero_if_small(c, F32)
         c = _BLOCKS[unit.family](unit, terms[start : start + unit.block_length], c)
     return NAN if c.kind == "nan" else c
+
+
+def _term(product: Product, a: Element, b: Element) -> Term:
+    unit, x, y = product.unit, a.number, b.number
+    if unit.family == "P":
+        x, y = _plus_zero_if_small(x, product.a), _plus_zero_if_small(y, product.b)
+    forms = (F16, F16) if unit.family == "H" else (product.a, product.b)
+    term = Term(multiply(x, y), 0 if unit.family == "G" else _exponent(x, forms[0]) + _exponent(y, forms[1]))
+    for scale in (a.scale, b.scale):
+        if scale is not None and unit.scale is not None:
+            term = Term(multiply(term.number, scale), term.exponent + _exponent(scale, unit.scale))
+    return term
 
 
 def _exponent(x: Number, form: Format) -> int:
@@ -49,11 +62,26 @@ def _truncated(unit: Unit, products: list[Term], c: Number) -> Number:
     terms = [*products, Term(c, _exponent(c, form))]
     if special := non_finite_sum([term.number for term in terms]):
         return special
-    top = max([unit.exponent_floor, *(term.exponent for term in terms if not term.number.is_zero)])
+    top = max(
+        [unit.exponent_floor, *(term.exponent for term in terms if term.counts_as_non_zero or not term.number.is_zero)]
+    )
     total = Fraction(sum(_cut(term.number.value, top - unit.alignment_bits, math.trunc) for term in terms))
     direction: Callable[[Fraction], int] = math.trunc if unit.rounding == "toward_zero" else round
     result = _cut(total, _exponent(number(total), form) - unit.result_bits, direction)
     return Number(result < 0, kind="infinite") if abs(result) > form.largest else number(result)
+
+
+def _grouped(unit: Unit, products: list[Term], c: Number) -> Number:
+    groups = [products[start : start + GROUP_LENGTH] for start in range(0, len(products), GROUP_LENGTH)]
+    sums = [
+        Term(
+            non_finite_sum([term.number for term in group]) or number(sum(term.number.value for term in group)),
+            group[0].exponent,
+            any(not term.number.is_zero for term in group),
+        )
+        for group in groups
+    ]
+    return _truncated(unit, sums, c)
 
 
 def _through_f16(unit: Unit, products: list[Term], c: Number) -> Number:
@@ -123,12 +151,14 @@ def _integer(unit: Unit, products: list[Term], c: Number) -> Number:
 def _ieee(unit: Unit, products: list[Term], c: Number) -> Number:
     if not unit.accumulate.is_float:
         return _integer(unit, products, c)
-    [(product, _)] = products
+    product = products[0].number
     return rounded(add(product if unit.family == "fma" else rounded(product, unit.accumulate), c), unit.accumulate)
 
 
 _BLOCKS: dict[str, Callable[[Unit, list[Term], Number], Number]] = {
     "T": _truncated,
+    "S": _truncated,
+    "G": _grouped,
     "H": _through_f16,
     "E": _exact,
     "P": _pairwise,

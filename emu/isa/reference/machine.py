@@ -6,10 +6,12 @@ import numpy as np
 
 from emu.dtypes.exact import NAN, ZERO, Number, decode, encode, stochastic_noise
 from emu.dtypes.formats import NEAREST, Array, CastMode, Format, format_of
-from emu.isa.machine import Formula, Machine
-from emu.isa.reference.dot import dot
+from emu.isa.formulas import Formula
+from emu.isa.machine import Machine
+from emu.isa.reference.dot import Element, dot
 from emu.isa.reference.scalar import Scalar, from_number
 from emu.isa.selection import Product
+from emu.isa.units import Scaling
 
 
 class ReferenceMachine(Machine):
@@ -20,19 +22,26 @@ class ReferenceMachine(Machine):
         )
         return _array(codes, form, x.shape)
 
-    def apply(self, formula: Formula, form: Format, *operands: Array) -> Array:
+    def apply(self, formula: Formula, form: Format, *operands: Array, reuse: bool = False) -> Array:
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         columns = [_scalars(np.broadcast_to(operand, shape)) for operand in operands]
         return _array((_result(formula(*values), form) for values in zip(*columns, strict=True)), form, shape)
 
+    def fold(self, formula: Formula, start: Array, *operands: Array, keep_every_step: bool = False) -> Array:
+        form = format_of(start.dtype)
+        totals = [np.broadcast_to(start, operands[0].shape[1:])]
+        for k in range(len(operands[0])):
+            totals.append(self.apply(formula, form, totals[-1], *(x[k, ...] for x in operands)))
+        return np.stack(totals)[1:] if keep_every_step else totals[-1].copy()
+
     def chain(self, product: Product, a: Array, b: Array, c: Array | None) -> Array:
         form, shape = product.unit.accumulate, (*a.shape[:-1], b.shape[-1])
         starts = iter(() if c is None else _numbers(c))
-        codes = []
+        codes, scaling = [], product.unit.scaling
         for batch in np.ndindex(shape[:-2]):
-            columns = [_numbers(column, product.b) for column in b[batch].T]
+            columns = [_operand(column, product.b, scaling) for column in b[batch].T]
             for row in a[batch]:
-                numbers = _numbers(row, product.a)
+                numbers = _operand(row, product.a, scaling)
                 codes += [encode(dot(product, numbers, column, next(starts, ZERO)), form) for column in columns]
         return _array(codes, form, shape)
 
@@ -40,6 +49,16 @@ class ReferenceMachine(Machine):
 def _numbers(x: Array, form: Format | None = None) -> list[Number]:
     form = form or format_of(x.dtype)
     return [decode(code, form) for code in form.codes(x).ravel().tolist()]
+
+
+def _operand(x: Array, form: Format, scaling: Scaling | None) -> list[Element]:
+    if scaling is None:
+        return list(map(Element, _numbers(x, form)))
+    # The unit ignores the sign bit of an e4m3 scale.
+    return [
+        Element(decode(word & 0xFF, form), decode(word >> 8 & scaling.dtype.magnitude_mask, scaling.dtype))
+        for word in x.tolist()
+    ]
 
 
 def _scalars(x: Array) -> list[Scalar]:

@@ -1,0 +1,70 @@
+"""Formulas, and the steps that many of them share."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from emu.dtypes.formats import Format
+
+# A value inside a formula: `emu.host.lanes.Lanes`, or another machine's class with the same operators.
+Value = Any
+Formula = Callable[..., Value]
+
+
+@functools.cache
+def specialise(formula: Formula, *settings: Format | Formula | str | bool) -> Formula:
+    """The formula with its first parameters fixed. It is compiled for each choice, so numbers should be operands."""
+    bound: Any = functools.partial(formula, *settings)
+    names = [f"{item.__module__}.{item.__qualname__}" if callable(item) else str(item) for item in settings]
+    bound.__module__, bound.__name__ = formula.__module__, formula.__name__
+    bound.__qualname__ = f"{formula.__qualname__}({', '.join(names)})"
+    return bound  # type: ignore[no-any-return]
+
+
+def plus(a: Value, b: Value) -> Value:
+    return a + b
+
+
+def times(a: Value, b: Value) -> Value:
+    return a * b
+
+
+def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """The rounded sum, and exactly what it lacks."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def two_product(a: Value, b: Value | float) -> tuple[Value, Value]:
+    product = a * b
+    return product, a.fma(b, -product)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """By Horner's rule with fused steps. The constant term is first."""
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total.fma(x, coefficient)
+    return total
+
+
+def signed_bits(x: Value) -> Value:
+    return x.view(f"i{x.width}")
+
+
+def with_sign_of(source: Value, magnitude: Value) -> Value:
+    return (signed_bits(source) < 0).select(-magnitude, magnitude)
+
+
+def power_of_two(exponent: Value) -> Value:
+    """Of i32 or i64 exponents that a normal float of that width has."""
+    bias, fraction_bits = (127, 23) if exponent.width == 32 else (1023, 52)
+    return ((exponent + bias) << fraction_bits).view(f"f{exponent.width}")
+
+
+def nearest_whole(x: Value) -> tuple[Value, Value]:
+    """As a float and as an integer, for x far below the type's precision. Adding a large number does the rounding."""
+    shifter = x.like(1.5 * 2.0 ** (23 if x.width == 32 else 52))
+    shifted = x + shifter
+    return shifted - shifter, signed_bits(shifted) - signed_bits(shifter)
