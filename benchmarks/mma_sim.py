@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmasim.amd.sim import MFMA
-from mmasim.nv_ptx.sim import MMA, WGMMA, TCGen05MMA
+from mmasim.nv_ptx.sim import MMA, WGMMA, MMABlockScale, TCGen05MMA, TCGen05MMABlockScale
 
 import emu
 from emu.dtypes.formats import Format, format_of
@@ -19,7 +19,7 @@ from emu.dtypes.tensors import as_array, to_torch
 from emu.isa.units import Unit
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from gemm_cases import edge_products
+from gemm_cases import edge_block_scaled, edge_products
 
 ARCHITECTURES = {
     "v100": "Volta",
@@ -81,13 +81,34 @@ def comparisons(target: str, unit: Unit, a_type: Format, b_type: Format) -> Iter
         yield np.array([ours.size, differing, (lost & ~np.isfinite(ours)).sum()])
 
 
+def scaled_comparisons(target: str, unit: Unit, a_type: Format, b_type: Format) -> Iterator[Any]:
+    depth, count = unit.block_length, unit.block_length // unit.scale_length
+    kind = f"k{depth}.kind::{unit.instruction.partition('.')[2]}.block{unit.scale_length}.f32.{a_type}.{b_type}"
+    if target == "b200":
+        peer = TCGen05MMABlockScale(ARCHITECTURES[target], f"m128n8{kind}.u{unit.scale}")
+    else:
+        peer = MMABlockScale(ARCHITECTURES[target], f"m16n8{kind}.f32.u{unit.scale}")
+    layout = for_peer if unit.family == "S" else lambda x: to_torch(emu.pack(x))
+    for a, b, scale_a, scale_b in edge_block_scaled(
+        np.random.default_rng(0), unit, a_type, b_type, ROWS, 2 * depth, COLUMNS
+    ):
+        theirs = torch.zeros(ROWS, COLUMNS)
+        for block in (0, 1):
+            run, groups = slice(block * depth, (block + 1) * depth), slice(block * count, (block + 1) * count)
+            scales = to_torch(scale_a[:, groups].copy()), to_torch(scale_b[groups].copy())
+            theirs = peer(layout(a[:, run]), layout(b[run].T).T, theirs, *scales)
+        ours = emu.scaled_matmul(a, b, scale_a, scale_b, target=target, instruction=unit.instruction)
+        yield np.array([ours.size, emu.compare(ours, theirs, target=target).tensors[0].mismatches, 0])
+
+
 def main() -> int:
     totals = np.zeros(3, int)
     for target in ARCHITECTURES:
         for unit in emu.targets()[target].units:
             if unit.is_integer or unit.family == "H":  # MMA-Sim has neither.
                 continue
-            counts = sum(found for a in unit.a for b in unit.b for found in comparisons(target, unit, a, b))
+            check = scaled_comparisons if unit.scaling else comparisons
+            counts = sum(found for a in unit.a for b in unit.b for found in check(target, unit, a, b))
             types = "/".join(map(str, unit.a))
             print(f"{target} {unit.instruction} {types} into {unit.accumulate}: {counts[1]} of {counts[0]:,} differ")
             totals += counts

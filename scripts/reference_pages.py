@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import emu
+from emu.kernels.ops import MODULES
 from emu.kernels.registry import all_ops
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -21,7 +22,7 @@ In a [kernel file](kernels.md) its tensors are `args`, and its other parameters 
 
 def ops_page() -> str:
     parts = ["# Ops", NOTICE, OPS_INTRODUCTION]
-    by_module = sorted(all_ops().values(), key=lambda op: op.compute.__module__)
+    by_module = sorted(all_ops().values(), key=lambda op: MODULES.index(op.compute.__module__.rpartition(".")[2]))
     for module, ops in itertools.groupby(by_module, lambda op: op.compute.__module__):
         parts += [f"## {module.rpartition('.')[2].replace('_', ' ').capitalize()}", inspect.getdoc(sys.modules[module])]
         texts = {f"`{op.name}{inspect.signature(getattr(emu, op.name))}`": inspect.getdoc(op.compute) for op in ops}

@@ -30,6 +30,15 @@ def results():
     x = edgy(rng, "f32", 1_100_000)
     yield emu.cast(x, "e4m3", rounding="stochastic", seed=3)
     yield emu.fma(x, x[::-1], x)
+    for op in ("exp", "exp2", "log", "tanh", "erf", "sin", "cos", "rsqrt", "gelu", "silu"):
+        yield getattr(emu, op)(x[:3000])
+    yield emu.pow(x[:3000], x[3000:6000])
+    rows = normal(rng, "bf16", (1100, 1001))
+    yield from (emu.softmax(rows), emu.softmax(rows, axis=0, block=64), emu.layer_norm(rows), emu.cumsum(rows))
+    yield emu.attention(*(normal(rng, "f16", (16, 600, 8)) for _ in "qkv"), causal=True, target="a100")
+    for elements, scales in (emu.quantize_mx(rows[:40, :128], "e4m3"), emu.quantize_nvfp4(rows[:40, :128])):
+        yield emu.scaled_matmul(elements, elements, scales, scales, transpose_b=True, target="b200")
+    yield emu.dequant_matmul(rows[:9], normal(rng, "int4", (1001, 50)), 0.3, activation="gelu", target="h100")
 
 
 def fingerprint():

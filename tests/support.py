@@ -71,9 +71,9 @@ def same_bits(actual, expected, *, any_nan=False):
 def on_backend(backend, op, *operands, target="ieee", **options):
     """One op through a kernel. An operand that is None is absent."""
     slots = find_op(op).slots
-    inputs = {name: x for name, x in zip(slots, operands, strict=False) if isinstance(x, np.ndarray)}
-    given = {name: type_of(x) if name in inputs else x for name, x in zip(slots, operands, strict=False)}
-    kernel = kernel_of_op(op, given, options)
+    given = dict(zip(slots, operands, strict=False)) | {name: options.pop(name) for name in slots if name in options}
+    inputs = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
+    kernel = kernel_of_op(op, given | {name: type_of(x) for name, x in inputs.items()}, options)
     results = tuple(emu.run(kernel, inputs, target=target, backend=backend).values())
     return results[0] if len(results) == 1 else results
 
@@ -125,3 +125,26 @@ def edgy(rng, name, shape):
     """Ordinary values, any code at all, and the format's special ones."""
     any_codes = rng.integers(0, 2 ** format_of(dtype(name)).bits, 200, np.uint64)
     return sprinkle(rng, sprinkle(rng, normal(rng, name, shape), any_codes, 0.3), special_codes(name), 0.25)
+
+
+def reported_tensors(case):
+    return {
+        name: from_bits([int(code, 16) for code in x["bits"]], x["dtype"]).reshape(x["shape"])
+        if "bits" in x
+        else tensor(x["values"], x["dtype"]).reshape(x["shape"])
+        for name, x in case["inputs"].items()
+    }
+
+
+def hex_codes(x):
+    return [hex(code) for code in bits(x).ravel()]
+
+
+def on_both(op, *operands, target="ieee", **options):
+    """The op's result on arrays, once the slow twin has given the same bits through a kernel."""
+    __tracebackhide__ = True
+    results = getattr(emu, op)(*operands, **options, **({"target": target} if find_op(op).products else {}))
+    twins = on_backend("reference", op, *operands, target=target, **options)
+    for result, twin in zip(results, twins, strict=True) if isinstance(results, tuple) else [(results, twins)]:
+        same_bits(result, twin)
+    return results

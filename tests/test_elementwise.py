@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from support import all_codes, bits, dtype, edgy, from_bits, normal, on_backend, reported_cases, same_bits, tensor
+from support import (
+    all_codes,
+    bits,
+    dtype,
+    edgy,
+    normal,
+    on_backend,
+    reported_cases,
+    reported_tensors,
+    same_bits,
+    tensor,
+)
 
 import emu
 
@@ -63,7 +74,7 @@ def test_zeros_and_nan_in_maximum_minimum_and_relu():
 
 @pytest.mark.parametrize("case", reported_cases("add", "a*a+c"))
 def test_reported_arithmetic(case):
-    a, b = (from_bits([int(code, 16) for code in x["bits"]], x["dtype"]) for x in case["inputs"].values())
+    a, b = reported_tensors(case).values()
     formulas = {None: emu.add(a, b), "once": emu.fma(a, a, b), "each_op": emu.add(emu.mul(a, a), b)}
     assert [hex(code) for code in bits(formulas[case["options"].get("round")])] == case["expected_bits"]
 

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from gemm_cases import edge_products
-from support import bits, from_bits, normal, on_backend, reported_cases, same_bits, spread, tensor
+from support import bits, normal, on_backend, reported_cases, reported_tensors, same_bits, spread, tensor
 
 import emu
 from emu.dtypes.formats import F32, FORMATS, INT32
@@ -130,7 +130,7 @@ def test_float32_uses_fma_unless_tf32_is_asked_for():
 @pytest.mark.parametrize("backend", ["emu", "reference"])
 @pytest.mark.parametrize("case", reported_cases("dot"))
 def test_reported_dots(case, backend):
-    a, b = (from_bits([int(code, 16) for code in x["bits"]], x["dtype"]) for x in case["inputs"].values())
+    a, b = reported_tensors(case).values()
     options = case["options"]
     settings = {"instruction": options.get("instruction"), "split_k": options.get("split_k", 1)}
     y = on_backend(backend, "matmul", a, b, target="x86-vnni", **settings)

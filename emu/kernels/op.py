@@ -21,6 +21,7 @@ from emu.dtypes.tensors import MAX_RANK
 from emu.errors import InputError, brief, unknown
 from emu.host.records import Record
 from emu.isa.machine import Machine
+from emu.isa.units import Scaling
 from emu.kernels.types import TensorType, type_of
 
 Number = bool | int | float
@@ -54,6 +55,7 @@ class Request(NamedTuple):
     b: Format
     accumulate: Format
     instruction: str | None
+    scaling: Scaling | None = None
 
 
 @dataclass(frozen=True, eq=False)

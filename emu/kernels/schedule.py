@@ -10,7 +10,8 @@ import pydantic
 from emu.dtypes.formats import F32, Array, DType, Format
 from emu.errors import InputError
 from emu.host.records import Record
-from emu.isa.machine import Machine, Value
+from emu.isa.formulas import plus
+from emu.isa.machine import Machine
 from emu.isa.selection import Product
 from emu.kernels.op import Count
 
@@ -45,10 +46,6 @@ def result_format(accumulate: Format, promote_every: int | None, split_k: SplitK
     if split_k.partials and (split_k.partials.kind != result.kind or not split_k.partials.has_zero):
         raise InputError(f"partial sums of {result} cannot be kept as {split_k.partials}")
     return result
-
-
-def plus(a: Value, b: Value) -> Value:
-    return a + b
 
 
 def multiply(

@@ -1,5 +1,12 @@
 """The op library. Importing it enrols every op."""
 
-from emu.kernels.ops import arithmetic, casts, layout, logic, products
+import importlib
 
-__all__ = ["arithmetic", "casts", "layout", "logic", "products"]
+# In the order of docs/ops.md.
+MODULES = (
+    "casts", "arithmetic", "logic", "functions", "layout", "indexing", "reductions", "ranking", "softmax", "norms",
+    "products", "attention", "quantization", "dequant_matmul", "scaled_matmul",
+)  # fmt: skip
+
+for _module in MODULES:
+    importlib.import_module(f"{__name__}.{_module}")

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from emu.dtypes.formats import Array, format_of
 from emu.errors import InputError
-from emu.isa.machine import Formula, Machine, Value
+from emu.isa.formulas import Formula, Value, plus, signed_bits, times, two_sum
+from emu.isa.machine import Machine
 from emu.kernels.op import Operand
 from emu.kernels.registry import op
-from emu.kernels.schedule import plus
 from emu.kernels.types import TensorType, broadcast, check_kind, common_format
 
 
@@ -36,10 +36,6 @@ def minus(a: Value, b: Value) -> Value:
     return a - b
 
 
-def times(a: Value, b: Value) -> Value:
-    return a * b
-
-
 def over(a: Value, b: Value) -> Value:
     return a / b
 
@@ -50,28 +46,21 @@ def fused(a: Value, b: Value, c: Value) -> Value:
 
 def _fused_to_odd(a: Value, b: Value, c: Value) -> Value:
     """In float64, rounded to odd: a plain fma in float32 could land on a midpoint of the narrower type."""
-    product, c = a.to("f64") * b.to("f64"), c.to("f64")
-    total = product + c
-    part = total - product
-    lost = (product - (total - part)) + (c - part)
+    total, lost = two_sum(a.to("f64") * b.to("f64"), c.to("f64"))
     code = total.view("i64") - ((lost < 0) ^ (total < 0)).to("i64")
     return (builtins.abs(lost) > 0).select((code | 1).view("f64"), total)
-
-
-def _signed_bits(x: Value) -> Value:
-    return x.view(f"i{x.width}")
 
 
 def larger(a: Value, b: Value) -> Value:
     if not a.is_float:
         return a.at_least(b)
-    return (b.is_nan() | (a < b) | (a.equals(b) & (_signed_bits(a) < 0))).select(b, a)
+    return (b.is_nan() | (a < b) | (a.equals(b) & (signed_bits(a) < 0))).select(b, a)
 
 
 def smaller(a: Value, b: Value) -> Value:
     if not a.is_float:
         return a.at_most(b)
-    return (b.is_nan() | (a > b) | (a.equals(b) & (_signed_bits(b) < 0))).select(b, a)
+    return (b.is_nan() | (a > b) | (a.equals(b) & (signed_bits(b) < 0))).select(b, a)
 
 
 def _negated(x: Value) -> Value:
@@ -104,7 +93,7 @@ def mul(machine: Machine, a: Operand, b: Operand) -> Array:
     return in_own_type(machine, times, a, b)
 
 
-@op(on_floats)
+@op(on_floats, domain=lambda: {"b": (0.25, 4.0)})
 def div(machine: Machine, a: Operand, b: Operand) -> Array:
     """a / b, as IEEE 754 divides."""
     return in_own_type(machine, over, a, b)

@@ -1,7 +1,8 @@
 """Comparisons and selection. +0 equals -0, and every comparison with NaN but `not_equal` is false."""
 
 from emu.dtypes.formats import BOOL, Array, format_of
-from emu.isa.machine import Machine, Value
+from emu.isa.formulas import Value
+from emu.isa.machine import Machine
 from emu.kernels.op import Operand
 from emu.kernels.ops.arithmetic import elementwise_type, on_floats
 from emu.kernels.registry import op

@@ -1,0 +1,112 @@
+"""Functions of floats. They are our own, made of IEEE operations alone, and are no device's approximations.
+
+`exp` and `exp2` work in float32, or in float64 for float64. The others work in float64. Each result is then rounded
+once to its operand's type. Special values are as in C. [Accuracy](accuracy.md) has the measured errors.
+"""
+
+from typing import Literal
+
+from emu.dtypes.formats import Array
+from emu.isa.formulas import Formula, Value
+from emu.isa.machine import Machine
+from emu.kernels import elementary, trigonometry
+from emu.kernels.op import Operand
+from emu.kernels.ops.arithmetic import in_own_type, on_floats, positive_part
+from emu.kernels.registry import op
+
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
+ACTIVATIONS: dict[str, Formula] = {
+    "relu": positive_part,
+    "gelu": elementary.gelu,
+    "gelu_tanh": elementary.gelu_by_tanh,
+    "silu": elementary.silu,
+    "sigmoid": elementary.sigmoid,
+    "tanh": elementary.tanh,
+}
+POSITIVE = (0.125, 4.0)
+
+
+def _positive_x() -> dict[str, tuple[float, float]]:
+    return {"x": POSITIVE}
+
+
+def _root(x: Value) -> Value:
+    return x.sqrt()
+
+
+@op(on_floats, domain=_positive_x)
+def sqrt(machine: Machine, x: Operand) -> Array:
+    """The square root, correctly rounded."""
+    return in_own_type(machine, _root, x)
+
+
+@op(on_floats, domain=_positive_x)
+def rsqrt(machine: Machine, x: Operand) -> Array:
+    """1 / sqrt(x)."""
+    return in_own_type(machine, elementary.rsqrt, x)
+
+
+@op(on_floats)
+def exp(machine: Machine, x: Operand) -> Array:
+    """e to the power x."""
+    return in_own_type(machine, elementary.exp, x)
+
+
+@op(on_floats)
+def exp2(machine: Machine, x: Operand) -> Array:
+    """2 to the power x."""
+    return in_own_type(machine, elementary.exp2, x)
+
+
+@op(on_floats, domain=_positive_x)
+def log(machine: Machine, x: Operand) -> Array:
+    """The natural logarithm."""
+    return in_own_type(machine, elementary.log, x)
+
+
+@op(on_floats, domain=lambda: {"a": POSITIVE})
+def pow(machine: Machine, a: Operand, b: Operand) -> Array:
+    """a to the power b. With b = 2 it is a * a."""
+    return in_own_type(machine, elementary.power, a, b)
+
+
+@op(on_floats)
+def sin(machine: Machine, x: Operand) -> Array:
+    """The sine, accurate for x of any size."""
+    return in_own_type(machine, trigonometry.sin, x)
+
+
+@op(on_floats)
+def cos(machine: Machine, x: Operand) -> Array:
+    """The cosine, accurate for x of any size."""
+    return in_own_type(machine, trigonometry.cos, x)
+
+
+@op(on_floats)
+def tanh(machine: Machine, x: Operand) -> Array:
+    """The hyperbolic tangent."""
+    return in_own_type(machine, elementary.tanh, x)
+
+
+@op(on_floats)
+def erf(machine: Machine, x: Operand) -> Array:
+    """The error function."""
+    return in_own_type(machine, elementary.erf, x)
+
+
+@op(on_floats)
+def sigmoid(machine: Machine, x: Operand) -> Array:
+    """1 / (1 + exp(-x))."""
+    return in_own_type(machine, elementary.sigmoid, x)
+
+
+@op(on_floats)
+def silu(machine: Machine, x: Operand) -> Array:
+    """x * sigmoid(x). -inf gives -0."""
+    return in_own_type(machine, elementary.silu, x)
+
+
+@op(on_floats)
+def gelu(machine: Machine, x: Operand, *, approximate: Literal["none", "tanh"] = "none") -> Array:
+    """x * (1 + erf(x / sqrt(2))) / 2, or its form with `tanh`. -inf gives -0."""
+    return in_own_type(machine, ACTIVATIONS["gelu_tanh" if approximate == "tanh" else "gelu"], x)

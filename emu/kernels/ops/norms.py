@@ -1,0 +1,126 @@
+"""Norms over `axis`, which may be a list. `weight` and `bias` broadcast against x, and may have any float type.
+
+Every operand, eps too, is rounded to `intermediate`, as is each step; nothing is fused. That type is by default
+float32, or float64 for float64. Sums follow `order` as [reductions](#reductions) do. The result is rounded to
+`out_dtype`, by default x's. A row with NaN gives NaN, and a square that overflows makes r zero.
+"""
+
+from typing import Annotated
+
+import pydantic
+
+from emu.dtypes.formats import F64, Array, DType, Format, format_of
+from emu.dtypes.rounding import nearest_in
+from emu.isa.formulas import Value, specialise
+from emu.isa.machine import Machine
+from emu.kernels import elementary
+from emu.kernels.op import Real, scalar
+from emu.kernels.ops.layout import Integers, distinct_axes
+from emu.kernels.ops.reductions import accumulator, divided_by_count
+from emu.kernels.ops.softmax import float_result
+from emu.kernels.reducing import LaneCount, Order, OrderName, itself, to_last_axis, total, with_axes_kept
+from emu.kernels.registry import op
+from emu.kernels.types import TensorType, check_broadcasts_to, check_kind, type_of
+
+Epsilon = Annotated[Real, pydantic.Field(ge=0)]
+
+
+def _norm_type(
+    x: TensorType,
+    weight: TensorType | None,
+    bias: TensorType | None,
+    axis: tuple[int, ...],
+    intermediate: Format | None,
+    out_dtype: Format | None,
+) -> TensorType:
+    for name, operand in {"x": x, "weight": weight, "bias": bias}.items():
+        if operand is not None:
+            check_kind(name, operand, "float")
+            check_broadcasts_to(name, operand, x.shape)
+    distinct_axes(axis, x)
+    accumulator(x.dtype, intermediate)
+    return float_result(x, out_dtype)
+
+
+def _squared_distance(form: Format, x: Value, centre: Value) -> Value:
+    distance = nearest_in(x - centre, form)
+    return nearest_in(distance * distance, form)
+
+
+def _inverse_deviation(form: Format, squares: Value, count: Value, eps: Value) -> Value:
+    return elementary.rsqrt(nearest_in(nearest_in(divided_by_count(squares, count), form) + eps, form))
+
+
+def _normalised(form: Format, x: Value, centre: Value, factor: Value, weight: Value, bias: Value) -> Value:
+    scaled = nearest_in(nearest_in(x - centre, form) * factor, form)
+    return nearest_in(nearest_in(scaled * weight, form) + bias, form)
+
+
+def _normalise(
+    machine: Machine,
+    operands: tuple[Array, Array | None, Array | None],
+    axis: tuple[int, ...],
+    eps: float,
+    intermediate: Format | None,
+    sums: Order,
+    out_dtype: Format | None,
+    *,
+    centred: bool,
+) -> Array:
+    x, weight, bias = operands
+    result, axes = out_dtype or format_of(x.dtype), distinct_axes(axis, type_of(x))
+    form = machine.precision(accumulator(format_of(x.dtype), intermediate))
+    x = machine.convert(x, form)
+    rows = to_last_axis(x, axes)
+    count, centre = scalar(rows.shape[-1], F64), scalar(0.0, form)
+    if centred:
+        centre = machine.apply(divided_by_count, form, total(machine, form, sums, itself, rows), count)
+    squares = total(machine, form, sums, specialise(_squared_distance, form), rows, centre)
+    factor = machine.apply(specialise(_inverse_deviation, form), form, squares, count, scalar(eps, form))
+    # Subtracting +0, multiplying by 1 and adding -0 change no bit.
+    return machine.apply(
+        specialise(_normalised, form),
+        result,
+        x,
+        with_axes_kept(centre, x.shape, axes) if centred else centre,
+        with_axes_kept(factor, x.shape, axes),
+        scalar(1.0, form) if weight is None else machine.convert(weight, form),
+        scalar(-0.0, form) if bias is None else machine.convert(bias, form),
+    )
+
+
+@op(_norm_type)
+def layer_norm(
+    machine: Machine,
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    axis: Integers = -1,  # type: ignore[assignment]
+    eps: Epsilon = 1e-5,
+    intermediate: DType | None = None,
+    order: OrderName = "lanes",
+    lanes: LaneCount = 32,
+    out_dtype: DType | None = None,
+) -> Array:
+    """d = x - mean(x); r = rsqrt(mean(d * d) + eps); y = d * r * weight + bias. A row with an infinity gives NaN."""
+    return _normalise(machine, (x, weight, bias), axis, eps, intermediate, Order(order, lanes), out_dtype, centred=True)
+
+
+@op(_norm_type)
+def rms_norm(
+    machine: Machine,
+    x: Array,
+    weight: Array | None = None,
+    *,
+    axis: Integers = -1,  # type: ignore[assignment]
+    eps: Epsilon = 1e-5,
+    intermediate: DType | None = None,
+    order: OrderName = "lanes",
+    lanes: LaneCount = 32,
+    out_dtype: DType | None = None,
+) -> Array:
+    """r = rsqrt(mean(x * x) + eps); y = x * r * weight. An infinity gives NaN, and the rest of its row zeros."""
+    return _normalise(
+        machine, (x, weight, None), axis, eps, intermediate, Order(order, lanes), out_dtype, centred=False
+    )
