@@ -1,0 +1,1 @@
+"""Recording single instructions on an NVIDIA Hopper GPU."""
