@@ -28,7 +28,9 @@ def edge_products(rng, a_type, b_type, c_type, rows, depth, columns):
     if not forms[0].is_float:
         ends = [[form.max_code, form.sign_bit, form.max_code - 1] for form in forms]
         yield "extremes", *(sprinkle(rng, x, codes, 0.9) for x, codes in zip(plain, ends, strict=True))
-        near_the_ends = rng.choice([-1, 1], plain[2].shape) * (forms[2].largest - rng.integers(0, 60_000, plain[2].shape))
+        near_the_ends = rng.choice([-1, 1], plain[2].shape) * (
+            forms[2].largest - rng.integers(0, 60_000, plain[2].shape)
+        )
         yield "near overflow", *plain[:2], near_the_ends.astype(plain[2].dtype)
         return
     yield "a few special", *(sprinkle(rng, x, special_codes(x.dtype), 1 / depth) for x in plain)

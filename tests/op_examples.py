@@ -12,6 +12,7 @@ def each(ops, tensors, **options):
 X, PAIR = "x=bf16:3x32", "a=f16:3x8 b=f16:8"
 EXAMPLES = {
     **each("neg abs relu isnan identity transpose sqrt rsqrt exp exp2 log tanh erf sigmoid silu gelu", "x=f32:3x5"),
+    **each("nvidia_approx", "x=f32:5", instruction="rsqrt"),
     **each("sin cos", "x=f32:5"),
     **each("add sub mul div pow maximum minimum equal not_equal less less_equal greater greater_equal", PAIR),
     **each("logical_and logical_or", "a=bool:8 b=bool:8"),

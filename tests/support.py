@@ -80,7 +80,7 @@ def on_backend(backend, op, *operands, target="ieee", **options):
 
 def python(code, *, cwd=ROOT, **environment):
     """What a fresh interpreter prints."""
-    paths = os.pathsep.join(map(str, (cwd, ROOT / "tests", ROOT)))
+    paths = os.pathsep.join(map(str, (cwd, ROOT / "tests", ROOT, os.environ.get("PYTHONPATH", ROOT))))
     variables = os.environ | {"PYTHONPATH": paths} | {key: str(value) for key, value in environment.items()}
     done = subprocess.run([sys.executable, "-c", code], cwd=cwd, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

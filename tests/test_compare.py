@@ -87,7 +87,7 @@ INPUTS = {"a": tensor([1, 2**-12], "f16"), "b": tensor([1, 2**-13], "f16")}
 
 def test_verify_judges_by_the_target_and_states_its_evidence():
     outputs = {"y": from_bits(0x33000000, "f32")}
-    assert "published (MMA-Sim" in str(verdict := emu.verify(dot, INPUTS, outputs, target="h100"))
+    assert "published (MMA-Sim" in str(verdict := emu.verify(dot, INPUTS, outputs, target="b200"))
     assert verdict.passed
     assert "recorded (A100)" in str(verdict := emu.verify(dot, INPUTS, outputs, target="a100"))
     assert not verdict.passed

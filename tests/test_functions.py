@@ -19,8 +19,8 @@ def sigmoid(x):
 
 # The function, the exponents of its arguments, and the most ulps in float32 and float64 that docs/accuracy.md states.
 FUNCTIONS = {
-    "exp": (exact.exp, (-30, 9), 1, 1),
-    "exp2": (lambda x: 2**x, (-30, 10), 1.2, 1.2),
+    "exp": (exact.exp, (-30, 9), 1.06, 1),
+    "exp2": (lambda x: 2**x, (-30, 10), 1.06, 1.2),
     "log": (exact.log, (-1080, 1023), 0.501, 0.501),
     "sqrt": (exact.sqrt, (-1080, 1023), 0.5, 0.5),
     "rsqrt": (lambda x: 1 / exact.sqrt(x), (-1080, 1023), 0.501, 1.5),

@@ -4,6 +4,7 @@ import pytest
 from support import from_bits, on_backend, recorded_arrays, recordings, same_bits
 
 import emu
+from scripts.nvidia.instructions import MATRIX_INSTRUCTIONS
 
 
 def rows_of(entry, step=1):
@@ -33,9 +34,9 @@ def test_a_unit_is_called_recorded_only_if_a_recording_runs_on_it(entries):
     if entries == [None]:
         pytest.skip("the recordings are absent")
     recorded = {(entry["target"], entry["instruction"], entry["a_dtype"], entry["acc_dtype"]) for entry in entries}
+    recorded |= {("h100", matrix.instruction, matrix.a, matrix.accumulate) for matrix in MATRIX_INSTRUCTIONS}
     # The tf32 sets have K = 4, and every x86 CPU with VNNI has AVX2.
-    recorded |= {(chip, "mma.m16n8k4", "tf32", "f32") for chip in ("h100", "b200")}
-    recorded |= {("x86-vnni", "vpmaddubsw", "uint8", "int32")}
+    recorded |= {("b200", "mma.m16n8k4", "tf32", "f32"), ("x86-vnni", "vpmaddubsw", "uint8", "int32")}
     claimed = {
         (name, unit.instruction, a.name, unit.accumulate.name)
         for name, target in emu.targets().items()

@@ -61,7 +61,11 @@ def test_scales_per_row_column_and_block(a_shape, b_shape):
     expected, length = np.zeros((130, 200), np.float32), 128 if rows.shape[1] > 1 else 300
     for block, k in enumerate(range(0, 300, length)):
         total = emu.matmul(a[:, k : k + length], b[k : k + length], target="h100")
-        expected = emu.fma(total, rows[:, block, None] * columns[:, block], expected)
+        left, right = rows[:, block, None], columns[:, block]
+        if b_shape[-1] < 200:
+            expected = emu.fma(total, left * right, expected)
+        else:
+            expected = emu.fma(total * left, right, expected) if length == 128 else total * right * left
     same_bits(emu.scaled_matmul(a, b, scale_a, scale_b, target="h100"), expected)
     turned = {"transpose_a": True, "transpose_b": True, "target": "h100"}
     same_bits(emu.scaled_matmul(np.stack([a.T] * 2), b.T, scale_a.T, scale_b.T, **turned)[1], expected)

@@ -24,16 +24,23 @@ def evidence_of(kernel: Kernel, target: Target) -> dict[str, Any]:
             "source": source,
         }
         units.setdefault(tuple(fields.values()), fields | {"ops": []})["ops"].append(node.names[0])
+    for node in kernel.nodes:
+        if chip := node.op.recorded_on:
+            level, form = "recorded" if chip == target.name else "assumed", kernel.types[node.names[0]].dtype.name
+            name = f"{node.op.name} {node.options['instruction']}"
+            fields = {"instruction": name, "a": form, "evidence": level, "source": f"recorded on {chip.upper()}"}
+            units.setdefault((name,), fields | {"ops": []})["ops"].append(node.names[0])
     weakest = min((unit["evidence"] for unit in units.values()), key=EVIDENCE_ORDER.index, default="published")
     return {"target": target.name, "evidence": weakest, "units": list(units.values())}
 
 
 def evidence_lines(found: dict[str, Any]) -> list[str]:
-    lines = [
-        "{instruction}, {a} x {b} into {accumulate}: {evidence}".format(**unit)
-        + (f" ({unit['source']})" if unit["source"] else "")
-        for unit in found["units"]
-    ]
+    lines = []
+    for unit in found["units"]:
+        types = "{a} x {b} into {accumulate}".format(**unit) if "b" in unit else unit["a"]
+        lines.append(
+            f"{unit['instruction']}, {types}: {unit['evidence']}" + (f" ({unit['source']})" if unit["source"] else "")
+        )
     return [f"evidence for {line}" for line in lines] or ["evidence: published (IEEE 754; no matrix unit is used)"]
 
 

@@ -55,7 +55,7 @@ def _sixteen_bit(instruction: str, length: int, bits: int, floor: int, evidence:
 
 
 def _nvidia_int8(instruction: str, length: int = 32) -> list[Row]:
-    clamps = _assumed("PTX ISA; that it clamps once per instruction is our assumption")
+    clamps = _assumed("that it clamps once per instruction was recorded on H100 only")
     return [
         _row(instruction, BYTES, "int", length, PTX),
         _row(f"{instruction}.satfinite", BYTES, "int_saturating", length, clamps),
@@ -65,7 +65,7 @@ def _nvidia_int8(instruction: str, length: int = 32) -> list[Row]:
 def _wide_mma(device: str) -> list[Row]:
     """mma.sync on Hopper and B200."""
     *sixteen, tf32 = _sixteen_bit("mma", 16, 25, -133, _recorded(device))
-    short = _assumed("the block ends with the instruction")
+    short = _assumed("recorded on H100 only")
     return [
         *sixteen,
         tf32 | {"source": f"{device}, with K = 4 only; the block length is MMA-Sim's"},
@@ -122,8 +122,14 @@ def _descriptions() -> list[Row]:
     floats_by_fma = dict.fromkeys(NARROW_FLOATS, "fma")
     integers_by_fma = {form: "fma" for form in FORMATS.values() if form.kind == "int"}
     nvidia = {"defines_nan": True}
-    unrecorded_h = {"evidence": "published", "source": "Khattak and Mikaitis; recorded on B200 only"}
-    hopper_fp8 = _recorded("H100, with c = 0 only", mixed_evidence="published")
+    ours = _recorded("H100, with edge cases")
+    hopper = [
+        *_sixteen_bit("wgmma", 16, 25, -133, ours),
+        *_in_f16(_nvidia("wgmma", FP8, 32, 13, -133, ours)),
+        *_nvidia_int8("wgmma"),
+        *_wide_mma("H100"),
+        *_in_f16(_fp8_through_f16(ours)),
+    ]
     ada_fp8 = _nvidia("mma", FP8, 16, 13, -132, _recorded("RTX 1000 Ada, RTX 4060"))
     return [
         {
@@ -172,13 +178,7 @@ def _descriptions() -> list[Row]:
             "name": "h100",
             "description": "NVIDIA Hopper",
             "aliases": ["sm_90", "sm_90a", "hopper", "h200"],
-            "units": [
-                *_sixteen_bit("wgmma", 16, 25, -133, MMA_SIM),
-                *_in_f16(_nvidia("wgmma", FP8, 32, 13, -133, hopper_fp8), **DISPUTED, mixed_evidence=None),
-                *_nvidia_int8("wgmma"),
-                *_wide_mma("H100"),
-                *_in_f16(_fp8_through_f16(unrecorded_h), **_recorded("H100")),
-            ],
+            "units": [row | ours | {"mixed_evidence": None} for row in hopper],
         },
         nvidia
         | {

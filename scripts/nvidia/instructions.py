@@ -38,7 +38,7 @@ def _matrix_instructions() -> list[Matrix]:
         found.append(Matrix(name, "tf32", "tf32", "f32", 8))
         found += [Matrix(name, a, b, into, 32) for a, b in fp8 for into in ("f32", "f16")]
         for variant in (name, f"{name}.satfinite"):
-            found += [Matrix(variant, a, b, "int32", 32) for a, b in (("int8", "int8"), ("uint8", "int8"))]
+            found += [Matrix(variant, a, b, "int32", 32) for a in ("int8", "uint8") for b in ("int8", "uint8")]
     return found
 
 
@@ -109,7 +109,9 @@ class Scalar(NamedTuple):
         return self.ptx.replace(".", "_")
 
 
-APPROXIMATE = [Scalar(f"{op}.approx{flush}.f32", "f32", "f32") for op in ("ex2", "rcp", "rsqrt") for flush in (".ftz", "")]
+APPROXIMATE = [
+    Scalar(f"{op}.approx{flush}.f32", "f32", "f32") for op in ("ex2", "rcp", "rsqrt") for flush in (".ftz", "")
+]
 SCALAR_INSTRUCTIONS = [
     *(Scalar(f"cvt.{mode}.{into}.f32", "f32", into) for into in ("f16", "bf16") for mode in ("rn", "rz", "rm", "rp")),
     *(Scalar(f"cvt.{mode}.tf32.f32", "f32", "tf32") for mode in ("rn", "rna", "rz")),

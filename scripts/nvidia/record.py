@@ -1,7 +1,7 @@
-"""Records instructions on an attached Hopper GPU: `python -m scripts.nvidia.record FOLDER`. It needs nvcc and CuPy.
+"""Records instructions on an attached Hopper GPU: `python -m scripts.nvidia.record FOLDER`.
 
-No result passes through emu. It writes matrix.npz, scalar.npz and approximate.npz, which tests/recordings keeps, and
-two large files: matrix-large.npz for a wider check, and tables.npz for `scripts.nvidia.fit`.
+It needs nvcc, CuPy and torch, and no result passes through emu. It writes the four files that tests/recordings keeps,
+and two large ones: matrix-large.npz for a wider check, and tables.npz for `scripts.nvidia.fit`.
 """
 
 import datetime
@@ -14,7 +14,14 @@ from pathlib import Path
 import cupy
 import numpy as np
 
-from scripts.nvidia.instructions import APPROXIMATE, MATRIX_INSTRUCTIONS, SCALAR_INSTRUCTIONS, Matrix, Scalar, cuda_source
+from scripts.nvidia.instructions import (
+    APPROXIMATE,
+    MATRIX_INSTRUCTIONS,
+    SCALAR_INSTRUCTIONS,
+    Matrix,
+    Scalar,
+    cuda_source,
+)
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from gemm_cases import edge_products
@@ -30,7 +37,9 @@ def output_of(*command: str) -> str:
 def compiled() -> cupy.RawModule:
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "record.cu")).write_text(cuda_source())
-        output_of("nvcc", "-cubin", "-gencode=arch=compute_90a,code=sm_90a", "-o", f"{folder}/record.cubin", str(source))
+        output_of(
+            "nvcc", "-cubin", "-gencode=arch=compute_90a,code=sm_90a", "-o", f"{folder}/record.cubin", str(source)
+        )
         module = cupy.RawModule(path=f"{folder}/record.cubin")
         module.compile()
     return module
@@ -100,7 +109,9 @@ def record_checksums(module: cupy.RawModule) -> dict[str, np.ndarray]:
     """All 2^32 inputs: for each sign and exponent, the sum of result * (2 * fraction + 1), modulo 2^64."""
     weights = cupy.arange(1, 2 * BINADE, 2, dtype=np.uint64)
     return {
-        scalar.ptx: np.array([int((launch(module, scalar, binade(number)) * weights).sum()) for number in range(512)], np.uint64)
+        scalar.ptx: np.array(
+            [int((launch(module, scalar, binade(number)) * weights).sum()) for number in range(512)], np.uint64
+        )
         for scalar in APPROXIMATE
     }
 
@@ -110,12 +121,45 @@ def record_tables(module: cupy.RawModule) -> dict[str, np.ndarray]:
     arrays = {}
     for scalar in APPROXIMATE[::2]:
         for number in (127, 128) if scalar.ptx.startswith("rsqrt") else (127,):
-            arrays[f"{scalar.ptx}/{number}"] = np.diff(launch(module, scalar, binade(number)).get().view(np.int32), prepend=np.int32(0))
+            arrays[f"{scalar.ptx}/{number}"] = np.diff(
+                launch(module, scalar, binade(number)).get().view(np.int32), prepend=np.int32(0)
+            )
     return arrays
 
 
+def record_library() -> dict[str, np.ndarray]:
+    """Corners of PyTorch's fp8 GEMM of 128 x 512 x 128, with each layout of scales. The key has the settings."""
+    import torch
+
+    torch.manual_seed(0)
+    a, b = (torch.randn(128, 512, device="cuda").to(torch.float8_e4m3fn) for _ in "ab")
+    arrays = {"a": a[:24].view(torch.uint8), "b": b[:24].view(torch.uint8)}
+
+    def scales(*shape: int) -> torch.Tensor:
+        return torch.rand(shape, device="cuda") + 0.5
+
+    for name, (scale_a, scale_b) in {
+        "tensor": (scales(1, 1), scales(1, 1)),
+        "row": (scales(128, 1), scales(1, 128)),
+        "blocks of b": (scales(4, 128).t(), scales(1, 4).t()),
+        "blocks of a": (scales(1, 4), scales(4, 128)),
+        "groups": (scales(4, 128).t(), scales(4, 128)),
+    }.items():
+        for fast in (False, True) if name in ("tensor", "row") else (False,):
+            try:
+                y = torch._scaled_mm(a, b.t(), scale_a, scale_b, out_dtype=torch.float32, use_fast_accum=fast)
+            except RuntimeError as error:
+                print(f"torch refuses scales per {name}: {error}")
+                continue
+            key = f"{name}/{'fast' if fast else 'promoted'}"
+            arrays |= {f"{key}/scale_a": scale_a[:24], f"{key}/scale_b": scale_b[:, :24], f"{key}/y": y[:24, :24]}
+    return {name: x.cpu().numpy() for name, x in arrays.items()} | {"torch": np.array(str(torch.__version__))}
+
+
 def main(folder: Path) -> None:
-    device, driver = output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader", "--id=0").split(", ")
+    device, driver = output_of(
+        "nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader", "--id=0"
+    ).split(", ")
     compiler = next(line for line in output_of("nvcc", "--version").splitlines() if "release" in line)
     facts = {"version": 1, "device": device, "driver": driver, "compiler": compiler, "date": str(datetime.date.today())}
     module = compiled()
@@ -123,6 +167,7 @@ def main(folder: Path) -> None:
         "matrix": lambda: record_matrices(module, 8, range(1)),
         "scalar": lambda: record_scalars(module),
         "approximate": lambda: record_checksums(module),
+        "library": record_library,
         "tables": lambda: record_tables(module),
         "matrix-large": lambda: record_matrices(module, 64, range(1, 2)),
     }.items():

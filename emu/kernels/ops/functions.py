@@ -1,4 +1,4 @@
-"""Functions of floats. They are our own, made of IEEE operations alone, and are no device's approximations.
+"""Functions of floats. All but `nvidia_approx` are our own, made of IEEE operations alone.
 
 `exp` and `exp2` work in float32, or in float64 for float64. The others work in float64. Each result is then rounded
 once to its operand's type. Special values are as in C. [Accuracy](accuracy.md) has the measured errors.
@@ -6,13 +6,16 @@ once to its operand's type. Special values are as in C. [Accuracy](accuracy.md) 
 
 from typing import Literal
 
-from emu.dtypes.formats import Array
+from emu.dtypes.formats import F32, Array
+from emu.errors import InputError
+from emu.isa import approximate
 from emu.isa.formulas import Formula, Value
 from emu.isa.machine import Machine
 from emu.kernels import elementary, trigonometry
-from emu.kernels.op import Operand
+from emu.kernels.op import Flag, Operand
 from emu.kernels.ops.arithmetic import in_own_type, on_floats, positive_part
 from emu.kernels.registry import op
+from emu.kernels.types import TensorType
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 ACTIVATIONS: dict[str, Formula] = {
@@ -110,3 +113,26 @@ def silu(machine: Machine, x: Operand) -> Array:
 def gelu(machine: Machine, x: Operand, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     """x * (1 + erf(x / sqrt(2))) / 2, or its form with `tanh`. -inf gives -0."""
     return in_own_type(machine, ACTIVATIONS["gelu_tanh" if approximate == "tanh" else "gelu"], x)
+
+
+def _approximate_type(x: TensorType) -> TensorType:
+    if x.dtype != F32:
+        raise InputError(f"x is {x}, but must be f32. Cast it first")
+    return x
+
+
+def _reciprocal(x: Value) -> Value:
+    return 1 / x
+
+
+@op(_approximate_type, domain=_positive_x, nan="own", recorded_on="h100")
+def nvidia_approx(
+    machine: Machine, x: Array, instruction: approximate.Instruction, *, flush_subnormals: Flag = False
+) -> Array:
+    """NVIDIA's `ex2.approx`, `rcp.approx` or `rsqrt.approx` on float32, with `flush_subnormals` for `.ftz`.
+
+    These are an H100's bits, on any target. A verdict for another target calls them assumed.
+    """
+    if machine.precision(F32) == F32:
+        return approximate.approximate(machine, x, instruction, flush_subnormals)
+    return in_own_type(machine, {"ex2": elementary.exp2, "rcp": _reciprocal, "rsqrt": elementary.rsqrt}[instruction], x)

@@ -5,7 +5,7 @@ import numpy as np
 from emu.dtypes.formats import E2M1, E4M3, E8M0, F32, SATURATING, Array, DType, Format
 from emu.dtypes.tensors import shape_text
 from emu.errors import InputError
-from emu.isa.formulas import Value, times
+from emu.isa.formulas import Value, specialise, times
 from emu.isa.machine import Machine
 from emu.isa.selection import Product
 from emu.isa.units import Scaling
@@ -106,15 +106,21 @@ def _scaled_products(
     return [request(a.dtype, b.dtype, instruction, accumulate, None)._replace(scaling=scaling)]
 
 
-def _scaled_onto(total: Value, so_far: Value, scale_a: Value, scale_b: Value) -> Value:
-    return total.to(so_far.type).fma(scale_a.to(so_far.type) * scale_b.to(so_far.type), so_far)
+def _scaled_onto(order: str, total: Value, so_far: Value, scale_a: Value, scale_b: Value) -> Value:
+    total, scale_a, scale_b = (x.to(so_far.type) for x in (total, scale_a, scale_b))
+    if order == "b_first":
+        return total * scale_b * scale_a
+    return (total * scale_a).fma(scale_b, so_far) if order == "a_first" else total.fma(scale_a * scale_b, so_far)
 
 
-def _by_rows(scale: Array, rows: int, k_is_last: bool) -> Array:
-    """As [..., 1 or rows, groups]."""
+def _by_rows(scale: Array, k_is_last: bool) -> Array:
+    """As [..., rows, groups]."""
     if scale.ndim < 2 or scale.size == 1:
         return scale.reshape(scale.size, 1)
-    scale = scale if k_is_last else scale.mT
+    return scale if k_is_last else scale.mT
+
+
+def _without_blocks(scale: Array, rows: int) -> Array:
     return scale if scale.shape[-2] in (1, rows) else np.repeat(scale, BLOCK, -2)[..., :rows, :]
 
 
@@ -151,21 +157,22 @@ def scaled_matmul(
 
     | Scales | `scale_a`, `scale_b` | Order of operations |
     |---|---|---|
-    | per tensor | one value | cuBLASLt's: `matmul`'s sum, then fma(sum, scale_a * scale_b, +0) in float32 |
-    | per row and column | [M, 1] or [M]; [1, N] or [N] | the same |
-    | per block | [M or M / 128, K / 128]; [K / 128, N or N / 128] | from y = +0, for each 128 of K in order, y = fma(its own sum, scale_a * scale_b, y) |
+    | per tensor | one value | `matmul`'s sum, then fma(sum, scale_a * scale_b, +0) in float32 |
+    | per row and column | [M, 1] or [M]; [1, N] or [N] | (sum * scale_b) * scale_a; or as above, if scale_b is one value |
+    | per block | [M or M / 128, K / 128]; [K / 128, N / 128] | from y = +0, for each 128 of K in order, y = fma(its own sum, scale_a * scale_b, y) |
+    | per group | the same; [K / 128, N] | likewise, but y = fma(its own sum * scale_a, scale_b, y) |
     | MX, of type e8m0 | [M, K / 32]; [K / 32, N] | inside Blackwell's unit: [family S, or G](arithmetic.md) for e2m1 x e2m1 |
     | NVFP4, of type e4m3 | [M, K / 16]; [K / 16, N] | family G |
 
-    A last block may be short, and `group` replaces the 128, 32 or 16 along K. Only the first row has been checked
-    against a device. The float32 result is rounded to `out_dtype`. For a type of 8 bits or fewer it is first multiplied
+    A last block may be short, and `group` replaces the 128, 32 or 16 along K. The first four are the orders of
+    `torch._scaled_mm` on an H100. The float32 result is rounded to `out_dtype`. For a type of 8 bits or fewer it is first multiplied
     by `scale_out`, and saturates. On a wider type `scale_out` has no effect, as in cuBLASLt. Without `promote_every`,
     this is PyTorch's `use_fast_accum=True`.
     """  # noqa: E501
     [wanted] = _scaled_products(type_of(a), type_of(b), type_of(scale_a), group, instruction, accumulate, transpose_a)
     product, form = machine.select(*wanted), machine.precision(F32)
     a, b, _ = as_matrices(a, b, transpose_a, transpose_b)
-    rows, columns = _by_rows(scale_a, a.shape[-2], not transpose_a), _by_rows(scale_b, b.shape[-1], transpose_b)
+    rows, columns = _by_rows(scale_a, not transpose_a), _by_rows(scale_b, transpose_b)
     count = max(rows.shape[-1], columns.shape[-1]) * bool(rows.shape[-1] and columns.shape[-1])
 
     def multiply(product: Product, a: Array, b: Array) -> Array:
@@ -175,12 +182,20 @@ def scaled_matmul(
         y = multiply(product, _with_scales(a, rows, scaling.group), _with_scales(b.mT, columns, scaling.group).mT)
     else:
         length = a.shape[-1] if count <= 1 else group or _group_that_gives(count, a.shape[-1])
+        order = "together" if not 1 < columns.shape[-2] == b.shape[-1] else "a_first" if count > 1 else "b_first"
+        rows, columns = _without_blocks(rows, a.shape[-2]), _without_blocks(columns, b.shape[-1])
         y = np.broadcast_to(scalar(0, form), (*a.shape[:-1], b.shape[-1]))
         for index in range(count):
             run = slice(index * length, (index + 1) * length)
             own_a, own_b = (scale[..., index % scale.shape[-1], None] for scale in (rows, columns))
             y = machine.apply(
-                _scaled_onto, form, multiply(product, a[..., run], b[..., run, :]), y, own_a, own_b.mT, reuse=True
+                specialise(_scaled_onto, order),
+                form,
+                multiply(product, a[..., run], b[..., run, :]),
+                y,
+                own_a,
+                own_b.mT,
+                reuse=True,
             )
     if out_dtype.bits > 8:
         return machine.convert(y, out_dtype)
