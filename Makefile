@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench docs gpu-test gpu-record
 
 demo: $(VENV)/has-base
 	$(BIN)/emu demo
@@ -21,6 +21,16 @@ bench: $(VENV)/has-bench
 
 docs: $(VENV)/has-base
 	$(BIN)/python -m scripts.reference_pages
+
+gpu-test: export EMU_RECORDINGS = build/recordings
+gpu-test: $(VENV)/has-test $(VENV)/has-triton
+	$(BIN)/pytest -q -n 8 tests/test_gpu.py
+
+# For Hopper only. It needs nvcc and CuPy.
+gpu-record: export EMU_RECORDINGS = build/recordings
+gpu-record: gpu-test
+	$(BIN)/python -m scripts.nvidia.record $(EMU_RECORDINGS)
+	$(BIN)/pytest -q -n 8 tests/test_h100_recordings.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,24 +12,35 @@ from emu.kernels.evaluate import evaluate, products_of, walk
 from emu.kernels.graph import Kernel
 
 
-class EmuBackend(Backend):
+class ModelBackend(Backend):
+    def why_approximate(self, kernel: Kernel, target: Target) -> str | None:
+        return None
+
+
+class EmuBackend(ModelBackend):
     name = "emu"
+    remark = "the target's bits"
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
         products_of(kernel, target)
         return evaluate(kernel, inputs, TunedMachine(target))
 
 
-class ReferenceBackend(Backend):
+class ReferenceBackend(ModelBackend):
     name = "reference"
+    remark = "the same bits, slowly, from exact fractions"
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
         products_of(kernel, target)
         return evaluate(kernel, inputs, ReferenceMachine(target))
 
 
-class Float64Backend(Backend):
+class Float64Backend(ModelBackend):
     name = "float64"
+    remark = "the mathematics, with no device rounding"
+
+    def why_approximate(self, kernel: Kernel, target: Target) -> str:
+        return "it computes the mathematics, with no device rounding"
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
         machine = IdealMachine(target)

@@ -1,27 +1,22 @@
-"""Finding a backend, and running a kernel on it."""
+"""Running a kernel on a backend, and holding the backend to the protocol."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from emu.backends.base import Backend
-from emu.backends.model import EmuBackend, Float64Backend, ReferenceBackend
+from emu.backends.finding import BackendLike, blaming_the_backend, find_backend
+from emu.backends.function import FunctionBackend
+from emu.backends.model import Float64Backend, ModelBackend
 from emu.dtypes.formats import Array
-from emu.dtypes.tensors import is_torch, to_torch
-from emu.errors import InputError, brief, unknown
+from emu.dtypes.tensors import as_array, is_torch, to_torch
+from emu.errors import BackendError, InputError, brief, located
 from emu.isa.target import Target
 from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
 from emu.kernels.graph import Kernel
-
-MODELS: dict[str, type[Backend]] = {kind.name: kind for kind in (EmuBackend, ReferenceBackend, Float64Backend)}
-
-
-def find_backend(spec: str | Backend) -> Backend:
-    if isinstance(spec, Backend):
-        return spec
-    if not isinstance(spec, str) or spec not in MODELS:
-        raise unknown("backend", spec, MODELS)
-    return MODELS[spec]()
+from emu.kernels.types import type_of
 
 
 def check_kernel(kernel: object) -> Kernel:
@@ -31,13 +26,92 @@ def check_kernel(kernel: object) -> Kernel:
 
 
 def run(
-    kernel: Kernel, inputs: Mapping[str, Any], *, target: TargetLike, backend: str | Backend = "emu"
+    kernel: Kernel,
+    inputs: Mapping[str, Any],
+    *,
+    target: TargetLike,
+    backend: BackendLike = "emu",
+    backend_options: Mapping[str, Any] | None = None,
+    outputs: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The kernel's outputs by name, with the target's bits. Torch tensors in give torch tensors out."""
-    arrays = check_inputs(check_kernel(kernel), inputs)
-    outputs = run_backend(find_backend(backend), kernel, arrays, find_target(target))
-    return {name: to_torch(x) for name, x in outputs.items()} if any(map(is_torch, inputs.values())) else outputs
+    """The kernel's outputs by name, with the target's bits. Torch tensors in give torch tensors out.
+
+    If `outputs` is given, its arrays are filled and returned. They may be strided views.
+    """
+    arrays, chip = check_inputs(check_kernel(kernel), inputs), find_target(target)
+    runner = find_backend(backend, backend_options)
+    if outputs is not None:
+        run_backend(runner, kernel, arrays, chip, _checked_views(kernel, arrays, outputs))
+        return dict(outputs)
+    results = run_backend(runner, kernel, arrays, chip)
+    return {name: to_torch(x) for name, x in results.items()} if any(map(is_torch, inputs.values())) else results
 
 
-def run_backend(backend: Backend, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
-    return dict(backend.run(kernel, inputs, target))
+def check_support(backend: Backend, kernel: Kernel, target: Target) -> None:
+    with located(f"backend {backend.name}"), blaming_the_backend():
+        if reason := backend.why_unavailable():
+            raise BackendError(reason)
+        reasons = [f"{node}: {why}" for node in kernel.nodes if (why := backend.why_unsupported(kernel, node, target))]
+        if reasons:
+            raise BackendError("it cannot run " + "\n  or ".join(reasons))
+
+
+def run_backend(
+    backend: Backend,
+    kernel: Kernel,
+    inputs: Mapping[str, Array],
+    target: Target,
+    views: Mapping[str, Array] | None = None,
+) -> dict[str, Array]:
+    if isinstance(backend, ModelBackend) and views is None:
+        return dict(backend.run(kernel, inputs, target))
+    check_support(backend, kernel, target)
+    if isinstance(backend, FunctionBackend) or not type(backend).__module__.startswith("emu."):
+        inputs = {name: _private_copy(x) for name, x in inputs.items()}
+    with located(f"backend {backend.name}"), blaming_the_backend():
+        if views is None:
+            return checked_outputs(backend, kernel, inputs, backend.run(kernel, inputs, target))
+        backend.run_into(kernel, inputs, target, views)
+    return dict(views)
+
+
+def checked_outputs(
+    backend: Backend, kernel: Kernel, inputs: Mapping[str, Array], returned: object
+) -> dict[str, Array]:
+    if not isinstance(returned, Mapping):
+        raise BackendError(f"it returned {brief(returned)}, not a dict with the keys {list(kernel.outputs)}")
+    types, outputs = kernel.types_for(inputs), {}
+    for name in kernel.outputs:
+        if returned.get(name) is None:
+            raise BackendError(f"it returned no output {name!r}")
+        try:
+            outputs[name] = as_array(returned[name], untyped_as=types[name].dtype, any_device=True)
+        except InputError as error:
+            raise BackendError(f"output {name!r}: {error}") from None
+        if type_of(outputs[name]) != types[name] and not isinstance(backend, Float64Backend):
+            raise BackendError(f"its output {name!r} is {type_of(outputs[name])}, but the kernel gives {types[name]}")
+    return outputs
+
+
+def _private_copy(x: Array) -> Array:
+    """With the same strides, so that a user's code meets the caller's layout but cannot change the caller's data."""
+    if x.flags.c_contiguous or x.size == 0 or min(x.strides) <= 0:
+        return x.copy()
+    span = sum((length - 1) * stride for length, stride in zip(x.shape, x.strides, strict=True)) + x.itemsize
+    copy: Array = np.ndarray(x.shape, x.dtype, np.full(span, 0xFF, np.uint8), strides=x.strides)
+    copy[...] = x
+    return copy
+
+
+def _checked_views(kernel: Kernel, inputs: Mapping[str, Array], outputs: object) -> dict[str, Array]:
+    if not isinstance(outputs, Mapping) or outputs.keys() != set(kernel.outputs):
+        raise InputError(f"outputs must be a dict of arrays with the keys {list(kernel.outputs)}")
+    types, views = kernel.types_for(inputs), {}
+    for name, given in outputs.items():
+        with located(f"output {name!r}"):
+            view = views[name] = as_array(given)
+            if not (is_torch(given) or view is given) or not view.flags.writeable:
+                raise InputError("it must be an array that can be written to")
+            if type_of(view) != types[name]:
+                raise InputError(f"it is {type_of(view)}, but the kernel gives {types[name]}")
+    return views

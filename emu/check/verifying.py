@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emu.backends.base import Backend
+from emu.backends.finding import BackendLike, find_backend
 from emu.backends.model import EmuBackend
-from emu.backends.running import MODELS, check_kernel, find_backend
+from emu.backends.running import check_kernel, run_backend
 from emu.check.comparing import as_arrays, judge
 from emu.check.evidence import evidence_lines, evidence_of, values_with_defined_nan
 from emu.check.pair import Pair
-from emu.check.provenance import NOT_HARDWARE
+from emu.check.provenance import NOT_HARDWARE, backend_facts, backend_notes
 from emu.check.report import Comparison
 from emu.check.standards import find_standard
 from emu.errors import InputError, unknown
@@ -24,7 +24,8 @@ def verify(
     outputs: Mapping[str, Any] | None = None,
     *,
     target: TargetLike,
-    backend: str | Backend | None = None,
+    backend: BackendLike | None = None,
+    backend_options: Mapping[str, Any] | None = None,
     standard: str = "bits",
     **limits: Any,
 ) -> Comparison:
@@ -36,10 +37,10 @@ def verify(
     context = evidence_of(kernel, chip)
     notes = evidence_lines(context)
     if backend is not None:
-        runner = find_backend(backend)
-        outputs = runner.run(kernel, arrays, chip)
-        context["backend"] = runner.name
-        notes += [NOT_HARDWARE] * (type(runner) in MODELS.values())
+        runner = find_backend(backend, backend_options)
+        outputs = run_backend(runner, kernel, arrays, chip)
+        context |= backend_facts(runner, kernel, chip)
+        notes += backend_notes(context) + [NOT_HARDWARE] * context["is_model"]
     actual = check_outputs(kernel, outputs)
     defined = values_with_defined_nan(kernel, chip)
     reports = [

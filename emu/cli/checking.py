@@ -15,26 +15,32 @@ from emu.dtypes.files import is_raw, read_provenance
 from emu.dtypes.formats import Array
 from emu.errors import InputError, located
 from emu.isa.target_file import find_target
-from emu.kernels.types import type_of
 
 if TYPE_CHECKING:
     from emu.cli.job import Job
 
 
 def verify(
-    source: KernelOptions, target: str, outputs: list[str] | None, backend: str | None, standard: str, as_json: bool
+    source: KernelOptions,
+    target: str,
+    outputs: list[str] | None,
+    backend: str | None,
+    backend_options: list[str] | None,
+    standard: str,
+    as_json: bool,
 ) -> None:
     # These load the compiler, which `compare` does without.
     from emu.check import verifying
     from emu.check.provenance import provenance_notes
-    from emu.cli.job import load_job
+    from emu.cli.job import load_backend, load_job
 
     if bool(outputs) == bool(backend):
         raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
     find_standard(standard, {})
     chip, specs, job = find_target(target), [parse_spec(text) for text in outputs or ()], load_job(source)
     tensors = read_outputs(job, specs) if specs else None
-    found = verifying.verify(job.kernel, job.inputs, tensors, target=chip, backend=backend, standard=standard)
+    runner = load_backend(backend, backend_options) if backend else None
+    found = verifying.verify(job.kernel, job.inputs, tensors, target=chip, backend=runner, standard=standard)
     stored = [read_provenance(spec.path) for spec in specs if spec.path]
     doubts = [note for facts in stored for note in provenance_notes(facts, job.kernel, job.inputs, chip)]
     _conclude(dataclasses.replace(found, notes=(*found.notes, *job.notes(), *dict.fromkeys(doubts))), as_json)
@@ -45,7 +51,7 @@ def read_outputs(job: "Job", specs: list[Spec]) -> dict[str, Array]:
 
     if generated := [spec.name for spec in specs if spec.path is None]:
         raise InputError(f"the output {generated[0]!r} must come from a file: only inputs can be generated")
-    types = job.kernel.infer({name: type_of(x) for name, x in job.inputs.items()})
+    types = job.kernel.types_for(job.inputs)
     return read_tensors("output", specs, {name: types[name] for name in job.kernel.outputs}, {}, job.inputs)
 
 

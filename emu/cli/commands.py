@@ -5,7 +5,17 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from emu.cli import terminal
-from emu.cli.options import Json, KernelOptions, Outputs, Standard, Target, Targets, takes_kernel
+from emu.cli.options import (
+    BACKENDS,
+    BackendOptions,
+    Json,
+    KernelOptions,
+    Outputs,
+    Standard,
+    Target,
+    Targets,
+    takes_kernel,
+)
 from emu.version import __version__
 
 app = Typer(
@@ -56,7 +66,8 @@ def targets(
 def run(
     source: KernelOptions,
     target: Targets,
-    backend: Annotated[str, Option(metavar="B", help="emu, reference or float64.")] = "emu",
+    backend: Annotated[str, Option(metavar="B", help=BACKENDS)] = "emu",
+    backend_options: BackendOptions = None,
     out: Annotated[
         str | None,
         Option(metavar="FILE", help="Write the outputs. Several targets each get FILE with their name in it."),
@@ -69,7 +80,7 @@ def run(
     """Run a kernel, and with several targets show how they differ."""
     from emu.cli.running import run
 
-    run(source, target, backend, out, save_inputs, json)
+    run(source, target, backend, backend_options, out, save_inputs, json)
 
 
 @app.command()
@@ -78,14 +89,15 @@ def verify(
     source: KernelOptions,
     target: Target,
     outputs: Outputs = None,
-    backend: Annotated[str | None, Option(metavar="B", help="Run this backend, in place of --outputs.")] = None,
+    backend: Annotated[str | None, Option(metavar="B", help=f"In place of --outputs. {BACKENDS}")] = None,
+    backend_options: BackendOptions = None,
     standard: Standard = "bits",
     json: Json = False,
 ) -> None:
     """Check a device's outputs against the target's bits."""
     from emu.cli.checking import verify
 
-    verify(source, target, outputs, backend, standard, json)
+    verify(source, target, outputs, backend, backend_options, standard, json)
 
 
 @app.command()

@@ -7,6 +7,8 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from emu.backends.base import Backend
+from emu.backends.finding import find_backend
 from emu.cli.options import KernelOptions
 from emu.cli.tensor_specs import Spec, parse_spec, read_spec
 from emu.dtypes.files import is_raw
@@ -58,6 +60,11 @@ def load_job(options: KernelOptions) -> Job:
         given = {name: x for name, x in given.items() if name in kernel.inputs}
     inputs = complete_inputs(kernel, given, lengths, options.seed, ranges)
     return Job(kernel, inputs, [name for name in inputs if name not in given], options.seed)
+
+
+def load_backend(spec: str, options: Iterable[str] | None) -> Backend:
+    texts = pairs("--backend-option", options, "device=0")
+    return find_backend(spec, {key.replace("-", "_"): parse_value(text) for key, text in texts.items()})
 
 
 def read_tensors(

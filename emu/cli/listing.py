@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from emu.cli import terminal
-from emu.errors import InputError
+from emu.errors import EmuError, InputError
 from emu.isa.catalog import targets
 from emu.isa.target import Target
 from emu.isa.target_file import find_target, to_toml
@@ -21,13 +21,30 @@ def list_targets(name: str | None, as_toml: bool, as_json: bool) -> None:
     if as_toml and (name is None or as_json):
         raise InputError("--toml prints one target, as in `emu targets h100 --toml`, and does not go with --json")
     if name is None and as_json:
-        terminal.show_json({"targets": [_described(target) for target in targets().values()]})
+        terminal.show_json({"targets": [_described(target) for target in targets().values()], "backends": _backends()})
     elif name is None:
-        terminal.show(*_overview(), "", *_LEGEND, "`emu targets NAME` lists a target's units.")
+        terminal.show(*_overview(), "", *_LEGEND, "`emu targets NAME` lists a target's units.", "")
+        rows = [[name, "yes" if found["usable"] else "no", found["note"]] for name, found in _backends().items()]
+        terminal.show(*terminal.table(["backend", "usable here", "note"], rows))
     elif as_json:
         terminal.show_json(_described(find_target(name)))
     else:
         terminal.show(*(to_toml(find_target(name)).splitlines() if as_toml else _details(find_target(name))))
+
+
+def _backends() -> dict[str, dict[str, Any]]:
+    from emu.backends.finding import blaming_the_backend, find_backend, named_backends
+
+    found = {}
+    for name in named_backends():
+        try:
+            backend = find_backend(name)
+            with blaming_the_backend():
+                notes = [backend.why_unavailable(), getattr(backend, "remark", None)]
+        except EmuError as error:
+            notes = [str(error)]
+        found[name] = {"usable": notes[0] is None, "note": "; ".join(filter(None, notes[::-1]))}
+    return found
 
 
 def _described(target: Target) -> dict[str, Any]:

@@ -14,6 +14,10 @@ Targets = Annotated[list[str], Option("--target", metavar="T...", help="Chips' n
 Standard = Annotated[
     str, Option("--standard", metavar="S", help="bits, ulp or allclose, with any limits: ulp:max_ulp=2.")
 ]
+BACKENDS = "A name that `emu targets` lists, FILE.py:NAME or exec:PROGRAM."
+BackendOptions = Annotated[
+    list[str] | None, Option("--backend-option", metavar="KEY=VALUE...", help="Such as device=1 or engine=gpu.")
+]
 Outputs = Annotated[
     list[str] | None,
     Option("--outputs", metavar="SPEC...", help="The device's outputs: FILE, NAME=FILE or NAME=FILE:DTYPE:SHAPE."),

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from emu.backends.running import find_backend, run_backend
+from emu.backends.running import check_support, run_backend
 from emu.check.comparing import compare
 from emu.check.evidence import evidence_lines
 from emu.check.pair import as_float64
-from emu.check.provenance import provenance_of
+from emu.check.provenance import backend_notes, provenance_of
 from emu.check.report import decimal
 from emu.cli import terminal
-from emu.cli.job import load_job
+from emu.cli.job import load_backend, load_job
 from emu.cli.options import KernelOptions
 from emu.dtypes.files import check_destination, write_tensors
 from emu.dtypes.formats import Array
@@ -21,6 +21,7 @@ from emu.errors import InputError, located
 from emu.host.files import as_path
 from emu.isa.target import Target
 from emu.isa.target_file import find_target
+from emu.kernels.evaluate import products_of
 from emu.kernels.files import hash_of_tensors
 from emu.kernels.types import TensorType, type_of
 
@@ -53,18 +54,24 @@ def run(
     source: KernelOptions,
     target_texts: list[str],
     backend_spec: str,
+    backend_options: list[str] | None,
     out: str | None,
     save_inputs: str | None,
     as_json: bool,
 ) -> None:
-    targets, backend, job = find_targets(target_texts), find_backend(backend_spec), load_job(source)
-    facts = [provenance_of(job.kernel, job.inputs, target, backend) for target in targets]
+    targets, backend, job = find_targets(target_texts), load_backend(backend_spec, backend_options), load_job(source)
+    for target in targets:
+        products_of(job.kernel, target)
+        check_support(backend, job.kernel, target)
     paths = paths_for(out, targets)
     input_files = {} if save_inputs is None else _files_for(as_path(save_inputs), list(job.inputs))
     output_files = [{} if path is None else _files_for(path, list(job.kernel.outputs)) for path in paths]
     if any(path.resolve() in map(Path.resolve, input_files) for files in output_files for path in files):
         raise InputError("--out and --save-inputs name the same file")
-    results = [run_backend(backend, job.kernel, job.inputs, target) for target in targets]
+    results, facts = [], []
+    for target in targets:
+        results.append(run_backend(backend, job.kernel, job.inputs, target))
+        facts.append(provenance_of(job.kernel, job.inputs, target, backend))
     written = [(input_files, job.inputs, None), *zip(output_files, results, facts, strict=True)]
     for files, tensors, provenance in written:
         for path, names in files.items():
@@ -131,7 +138,12 @@ def _one_target(found: dict[str, Any]) -> list[str]:
         lines.append(f"  [{', '.join(summary['first_values'] + more)}]")
     if found["backend"] == "float64":
         return [*lines, "computed in float64, with no device rounding"]
-    return [*lines, f"computed by {found['backend']} for {found['target']}", *evidence_lines(found)]
+    return [
+        *lines,
+        f"computed by {found['backend']} for {found['target']}",
+        *evidence_lines(found),
+        *backend_notes(found),
+    ]
 
 
 def _several_targets(runs: list[dict[str, Any]]) -> list[str]:

@@ -13,10 +13,14 @@ from emu.host.routine import Routine, compile_routine
 
 def cast(x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
     source = format_of(x.dtype)
-    if form.is_float and form.nan_code is None and source.nan_code is not None and source.is_nan(x).any():
-        raise InputError(f"{form} has no NaN, but a value to be stored in it is NaN. Replace the NaNs first")
+    refuse_nan(x, source, form)
     routine, parameters = _plan(source, form, mode.rounding, mode.saturate, mode.flush_subnormals)
     return elementwise.run("cast", routine, [x], form.dtype, (*parameters, mode.seed))
+
+
+def refuse_nan(x: Array, source: Format, form: Format) -> None:
+    if form.is_float and form.nan_code is None and source.nan_code is not None and source.is_nan(x).any():
+        raise InputError(f"{form} has no NaN, but a value to be stored in it is NaN. Replace the NaNs first")
 
 
 def converted(x: Array, form: Format) -> Array:
@@ -52,12 +56,26 @@ def _build(routine: Routine, from_float: bool, source_width: int, kind: str, wid
     seed = elementwise.parameter(routine, next(positions), "u64")
 
     def convert(index: Lanes, operands: list[Lanes]) -> Lanes:
-        unpack = lanes_rounding.unpack_float if from_float else lanes_rounding.unpack_integer
-        x = unpack(operands[0].to(word), source)
-        if kind == "bool":
-            return (x.nan | (x.significand > 0)).to("u8")
-        noise = lanes_rounding.stochastic_noise(seed, index.view("u64")) if rounding == "stochastic" else None
-        finish = lanes_rounding.round_to_float if kind == "float" else lanes_rounding.round_to_integer
-        return finish(x, destination, rounding, noise).to(f"u{width}")
+        counter = (seed, index.view("u64")) if rounding == "stochastic" else None
+        return convert_codes(operands[0].to(word), source, destination, from_float, kind, rounding, counter).to(
+            f"u{width}"
+        )
 
     elementwise.emit_loop(routine, [f"u{source_width}"], convert)
+
+
+def convert_codes(
+    code: Lanes,
+    source: Source[Lanes],
+    destination: Destination[Lanes],
+    from_float: bool,
+    kind: str,
+    rounding: Rounding,
+    counter: tuple[Lanes, Lanes] | None,
+) -> Lanes:
+    """`counter` is the seed and the index, for stochastic rounding."""
+    x = (lanes_rounding.unpack_float if from_float else lanes_rounding.unpack_integer)(code, source)
+    if kind == "bool":
+        return x.nan | (x.significand > 0)
+    finish = lanes_rounding.round_to_float if kind == "float" else lanes_rounding.round_to_integer
+    return finish(x, destination, rounding, lanes_rounding.stochastic_noise(*counter) if counter else None)

@@ -9,6 +9,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import platform
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -68,6 +70,13 @@ def cpu_features() -> frozenset[str]:
     """The instruction set extensions that numba compiles for."""
     _, name, features = cpu_target.target_context.codegen().magic_tuple()
     return frozenset(feature[1:] for feature in features.split(",") if feature.startswith("+") and name != "generic")
+
+
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
 def cache_root() -> Path:

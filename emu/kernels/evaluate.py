@@ -67,7 +67,7 @@ def evaluate(kernel: Kernel, inputs: Mapping[str, Array], machine: Machine) -> d
 
 def walk(kernel: Kernel, inputs: Mapping[str, Array], step: Step) -> dict[str, Array]:
     """Call `step` on each op and its arguments. A value is freed after its last use."""
-    types = kernel.infer({name: type_of(x) for name, x in inputs.items()})
+    types = kernel.types_for(inputs)
     last_uses = _last_uses(kernel)
     _require_memory(kernel, types, last_uses)
     values = {**kernel.constants, **inputs}

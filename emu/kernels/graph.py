@@ -119,6 +119,18 @@ class Kernel:
             types.update(zip(node.names, results, strict=True))
         return types
 
+    def types_for(self, inputs: Mapping[str, Array]) -> dict[str, TensorType]:
+        return self.infer({name: type_of(x) for name, x in inputs.items()})
+
+    def unwritten_outputs(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Arrays for a backend to fill. Every bit is set, so most types show what it leaves out as NaN."""
+        types = self.types_for(inputs)
+        arrays = {name: np.zeros(types[name].lengths, types[name].dtype.code_dtype) for name in self._outputs}
+        return {
+            name: np.asarray(x + ((1 << types[name].dtype.bits) - 1)).view(types[name].dtype.dtype)
+            for name, x in arrays.items()
+        }
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{name}: {self._types[name]}" for name in side) for side in (self._inputs, self._outputs)

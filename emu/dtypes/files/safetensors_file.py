@@ -62,7 +62,7 @@ def write(path: Path, arrays: dict[str, Array], provenance: dict[str, Any] | Non
     }
     facts = {"version": VERSION, "dtypes": true_types, "provenance": provenance or {}}
     try:
-        safetensors.serialize_file(specifications, path, {"emu": json.dumps(facts)})
+        safetensors.serialize_file(specifications, path, {"emu": json.dumps(facts, default=str)})
     except safetensors.SafetensorError as error:
         raise InputError(f"cannot write the file: {error}") from None
 

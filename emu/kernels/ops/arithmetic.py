@@ -7,7 +7,7 @@ between, that gives the same bits as rounding once.
 import builtins
 from collections.abc import Callable
 
-from emu.dtypes.formats import Array, format_of
+from emu.dtypes.formats import Array, Format, format_of
 from emu.errors import InputError
 from emu.isa.formulas import Formula, Value, plus, signed_bits, times, two_sum
 from emu.isa.machine import Machine
@@ -49,6 +49,10 @@ def _fused_to_odd(a: Value, b: Value, c: Value) -> Value:
     total, lost = two_sum(a.to("f64") * b.to("f64"), c.to("f64"))
     code = total.view("i64") - ((lost < 0) ^ (total < 0)).to("i64")
     return (builtins.abs(lost) > 0).select((code | 1).view("f64"), total)
+
+
+def fused_in(form: Format) -> Formula:
+    return _fused_to_odd if form.is_float and form.bits < 32 else fused
 
 
 def larger(a: Value, b: Value) -> Value:
@@ -103,7 +107,7 @@ def div(machine: Machine, a: Operand, b: Operand) -> Array:
 def fma(machine: Machine, a: Operand, b: Operand, c: Operand) -> Array:
     """a * b + c, rounded once."""
     form = format_of(a.dtype)
-    return machine.apply(_fused_to_odd if form.is_float and form.bits < 32 else fused, form, a, b, c)
+    return machine.apply(fused_in(form), form, a, b, c)
 
 
 @op(on_numbers)

@@ -1,0 +1,108 @@
+"""From what a user calls a backend to the backend."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from emu.backends.base import Backend
+from emu.backends.function import FunctionBackend
+from emu.backends.program import ProgramBackend
+from emu.errors import BackendError, EmuError, InputError, brief, located, unknown
+from emu.host.files import as_path, reading
+
+BackendLike = str | Backend | type[Backend] | Callable[..., Any]
+
+ENTRY_POINT_GROUP = "emu.backends"
+# Not entry points, so that a checkout that was never installed has them too.
+BUILT_IN = {
+    "emu": "emu.backends.model:EmuBackend",
+    "reference": "emu.backends.model:ReferenceBackend",
+    "float64": "emu.backends.model:Float64Backend",
+    "onednn": "emu.backends.onednn.backend:OneDnnBackend",
+    "triton": "emu.triton.backend:TritonBackend",
+}
+
+
+def named_backends() -> dict[str, str]:
+    installed = {entry.name: entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)}
+    return BUILT_IN | {name: place for name, place in installed.items() if name not in BUILT_IN}
+
+
+def find_backend(spec: BackendLike, options: Mapping[str, Any] | None = None) -> Backend:
+    if options is not None and not isinstance(options, Mapping):
+        raise InputError(f"backend_options must be a dict, not {brief(options)}")
+    options, name = dict(options or {}), spec if isinstance(spec, str) else getattr(spec, "__name__", "custom")
+    if isinstance(spec, str) and spec.startswith("exec:"):
+        return ProgramBackend(spec.removeprefix("exec:"), options)
+    found: Any = _by_text(spec) if isinstance(spec, str) else spec
+    with located(f"backend {name}"):
+        if isinstance(found, Backend):
+            if options:
+                raise InputError("it has been made already, so it takes no options. Give them to its constructor")
+            return found
+        if isinstance(found, type) and issubclass(found, Backend):
+            return _construct(found, name, options)
+        if not callable(found):
+            raise InputError(f"expected a backend's name, an emu.Backend or a function, got {brief(found)}")
+        return FunctionBackend(found, name, options)
+
+
+@contextmanager
+def blaming_the_backend() -> Iterator[None]:
+    """Code that is not ours may raise anything."""
+    try:
+        yield
+    except EmuError:
+        raise
+    except (Exception, SystemExit) as error:
+        trace: Any = error.__traceback__
+        while trace.tb_next:
+            trace = trace.tb_next
+        place = f"{os.path.basename(trace.tb_frame.f_code.co_filename)}, line {trace.tb_lineno}"
+        raise BackendError(f"{type(error).__name__}: {error} ({place})") from error
+
+
+def _by_text(spec: str) -> Any:
+    path, colon, attribute = spec.rpartition(":")
+    if colon and path.endswith(".py"):
+        with located(path):
+            return _from_file(path, attribute)
+    if spec.endswith(".py"):
+        raise InputError(f"say which function or class of {spec} is the backend, as in {spec}:run")
+    if not (place := BUILT_IN.get(spec.lower()) or named_backends().get(spec)):
+        raise unknown("backend", spec, named_backends())
+    with located(f"backend {spec}"), blaming_the_backend():
+        return importlib.metadata.EntryPoint(spec, place, ENTRY_POINT_GROUP).load()
+
+
+def _from_file(text: str, attribute: str) -> Any:
+    path = as_path(text).resolve()
+    with reading(path) as (file, _):
+        source = file.read()
+    module = type(sys)(f"emu_backend_{abs(hash(path))}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # As a script, it may import the files beside it.
+    with blaming_the_backend():
+        exec(compile(source, path, "exec"), vars(module))
+    if not hasattr(module, attribute):
+        raise unknown("name", attribute, [name for name, item in vars(module).items() if callable(item)])
+    return getattr(module, attribute)
+
+
+def _construct(kind: type[Backend], name: str, options: dict[str, Any]) -> Backend:
+    parameters = inspect.signature(kind).parameters
+    takes_any = any(item.kind is item.VAR_KEYWORD for item in parameters.values())
+    if strays := [key for key in options if key not in parameters and not takes_any]:
+        raise unknown("option", strays[0], parameters)
+    with blaming_the_backend():
+        backend = kind(**options)
+    if backend.name == Backend.name:
+        backend.name = name
+    return backend

@@ -1,0 +1,226 @@
+"""The calls that a matmul needs. It imports no numpy, and run as a program it prints why oneDNN refuses a problem."""
+
+import ctypes
+import functools
+import json
+import os
+import re
+import subprocess
+import sys
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+from emu.errors import BackendError
+
+TYPES = {"f16": 1, "bf16": 2, "f32": 3, "int32": 4, "int8": 5, "uint8": 6, "f64": 7, "e5m2": 9, "e4m3": 10}
+TYPES |= {"int4": 11, "uint4": 12, "e8m0": 13, "e2m1": 14}
+ENGINES = {"cpu": 1, "gpu": 2}
+ACTIVATIONS = {"relu": 32, "tanh": 33, "sigmoid": 41, "gelu_tanh": 43, "silu": 44, "gelu": 49}
+ARGUMENTS = {"source": 1, "result": 17, "weights": 33, "bias": 41, "scale": 4096 | 33, "zero_point": 8192 | 33}
+RUN_TIME = -(2**63)
+INSTALL = "Install it with `conda install -c conda-forge onednn`, and set EMU_DNNL_LIBRARY to its libdnnl.so.3"
+
+_QUERY_NAME, _IN_ORDER, _LINEAR = 8, 1, 38
+_STATUSES = {1: "out of memory", 2: "invalid arguments", 3: "unimplemented", 5: "runtime error"}
+
+
+class Tensor(NamedTuple):
+    """Strides count elements."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Parameter(NamedTuple):
+    """A scale or zero point of the weights. Bit i of the mask says that it varies along their axis i."""
+
+    dtype: str
+    mask: int
+    group: int
+
+
+class Problem(NamedTuple):
+    source: Tensor
+    weights: Tensor
+    result: Tensor
+    bias: Tensor | None = None
+    scale: Parameter | None = None
+    zero_point: Parameter | None = None
+    activation: str | None = None
+    apply_to_int: bool = False
+
+
+class _Version(ctypes.Structure):
+    _fields_ = (("major", c_int), ("minor", c_int), ("patch", c_int))
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("number", c_int), ("memory", c_void_p))
+
+
+def _load(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        # conda's build needs a newer C++ runtime than numba has loaded. In a namespace of its own it gets its own.
+        if "libstdc++" in str(error) and (load_apart := getattr(ctypes.CDLL(None), "dlmopen", None)):
+            load_apart.restype = c_void_p
+            if handle := load_apart(c_int64(-1), os.fsencode(path), os.RTLD_NOW):
+                return ctypes.CDLL(path, handle=handle)
+        raise BackendError(f"cannot load oneDNN: {error}. {INSTALL}") from None
+
+
+def _dimensions(values: Sequence[int]) -> Any:
+    return (c_int64 * 12)(*values)
+
+
+class Library:
+    def __init__(self, path: str, engine: str) -> None:
+        self.path, self.engine_name, self._functions = path, engine, _load(path)
+        if not hasattr(self._functions, "dnnl_primitive_attr_set_fpmath_mode_v2"):
+            raise BackendError(f"{path} is not oneDNN 3.4 or later. {INSTALL}")
+        self._functions.dnnl_version.restype = ctypes.POINTER(_Version)
+        version = self._functions.dnnl_version().contents
+        self.version = f"{version.major}.{version.minor}.{version.patch}"
+        if version.major != 3:
+            raise BackendError(f"{path} is oneDNN {self.version}, not version 3. {INSTALL}")
+        if not self._functions.dnnl_engine_get_count(ENGINES[engine]):
+            raise BackendError(f"{path} finds no {engine} engine. A gpu needs Intel's own build: `pip install onednn`")
+        self.engine = self.make("engine_create", ENGINES[engine], c_size_t(0))
+        self.instruction_set: int = self._functions.dnnl_get_effective_cpu_isa()
+
+    def status(self, name: str, *arguments: Any) -> int:
+        return int(getattr(self._functions, f"dnnl_{name}")(*arguments))
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if status := self.status(name, *arguments):
+            raise BackendError(f"oneDNN's {name} failed: {_STATUSES.get(status, status)}")
+
+    def make(self, name: str, *arguments: Any) -> c_void_p:
+        handle = c_void_p()
+        self.call(name, byref(handle), *arguments)
+        return handle
+
+    def own(self, stack: ExitStack, kind: str, verb: str, *arguments: Any) -> c_void_p:
+        handle = self.make(f"{kind}_{verb}", *arguments)
+        stack.callback(self.status, f"{kind}_destroy", handle)
+        return handle
+
+    def describe(self, stack: ExitStack, tensor: Tensor) -> c_void_p:
+        fields = len(tensor.shape), _dimensions(tensor.shape), TYPES[tensor.dtype], _dimensions(tensor.strides)
+        return self.own(stack, "memory_desc", "create_with_strides", *fields)
+
+    def implementations(self, problem: Problem) -> Iterator[tuple[str, c_void_p]]:
+        """In oneDNN's order of preference. Each descriptor is valid until the next is asked for."""
+        with ExitStack() as stack:
+            tensors = (problem.source, problem.weights, problem.bias, problem.result)
+            described = [tensor and self.describe(stack, tensor) for tensor in tensors]
+            descriptor, name, attributes = c_void_p(), c_char_p(), self._attributes(stack, problem)
+            if self.status("matmul_primitive_desc_create", byref(descriptor), self.engine, *described, attributes):
+                return
+            stack.callback(self.status, "primitive_desc_destroy", descriptor)
+            while True:
+                self.call("primitive_desc_query", descriptor, _QUERY_NAME, 0, byref(name))
+                yield (name.value or b"").decode(), descriptor
+                if self.status("primitive_desc_next_impl", descriptor):
+                    return
+
+    def _attributes(self, stack: ExitStack, problem: Problem) -> c_void_p:
+        attributes = self.own(stack, "primitive_attr", "create")
+        self.call("primitive_attr_set_fpmath_mode_v2", attributes, 0, problem.apply_to_int)
+        for name, given in (("scales", problem.scale), ("zero_points", problem.zero_point)):
+            if given:
+                groups = (2, _dimensions([given.group, 1])) if given.group else (0, None)
+                self.call(
+                    f"primitive_attr_set_{name}",
+                    attributes,
+                    ARGUMENTS["weights"],
+                    given.mask,
+                    *groups,
+                    TYPES[given.dtype],
+                )
+        if problem.activation:
+            steps = self.own(stack, "post_ops", "create")
+            slope = c_float(problem.activation == "silu")
+            self.call("post_ops_append_eltwise", steps, ACTIVATIONS[problem.activation], slope, c_float(0))
+            if problem.activation == "relu":  # Some implementations make -0 of a negative number. Adding +0 mends that.
+                self.call("post_ops_append_eltwise", steps, _LINEAR, c_float(1), c_float(0))
+            self.call("primitive_attr_set_post_ops", attributes, steps)
+        return attributes
+
+    def reasons_for_refusing(self, problem: Problem) -> list[str]:
+        """oneDNN prints them only if it is asked to before its first use, so a new process has to ask."""
+        environment = os.environ | {"ONEDNN_VERBOSE": "dispatch,check", "PYTHONPATH": os.pathsep.join(sys.path)}
+        request = json.dumps([self.path, self.engine_name, problem])
+        printed = subprocess.run(
+            [sys.executable, "-m", __name__, request], env=environment, capture_output=True, text=True
+        ).stdout
+        found = re.findall(r"create:(?:dispatch|check),\w+,(.*),[\w/.]+:\d+$", printed, re.M)
+        # With an implementation's name, the line also repeats the whole problem.
+        return list(dict.fromkeys(re.sub(r"^\w+,matmul,([^,]*),.*\dx?[\d*]*,", r"\1: ", line) for line in found))
+
+
+open_library = functools.cache(Library)
+
+
+def library_path(chosen: str | None) -> str:
+    return (
+        chosen
+        or os.environ.get("EMU_DNNL_LIBRARY")
+        or ("libdnnl.3.dylib" if sys.platform == "darwin" else "libdnnl.so.3")
+    )
+
+
+class Buffer(NamedTuple):
+    tensor: Tensor
+    address: int
+    size: int
+
+
+class Primitive:
+    def __init__(self, library: Library, name: str, descriptor: c_void_p) -> None:
+        self.library, self.name, self._handle = library, name, library.make("primitive_create", descriptor)
+        weakref.finalize(self, library.status, "primitive_destroy", self._handle)
+
+    @contextmanager
+    def bound(self, buffers: Mapping[str, Buffer]) -> Iterator[Any]:
+        """Yields the function that runs it. The result is in its buffer once the block ends."""
+        library, on_cpu = self.library, self.library.engine_name == "cpu"
+        with ExitStack() as stack:
+            stream, memories = library.own(stack, "stream", "create", library.engine, _IN_ORDER), {}
+            for name, buffer in buffers.items():
+                handle = c_void_p(buffer.address if on_cpu else -1)  # -1 has oneDNN allocate it.
+                memories[name] = library.own(
+                    stack, "memory", "create", library.describe(stack, buffer.tensor), library.engine, handle
+                )
+                if not on_cpu:
+                    self._copy(memories[name], buffer, to_device=True)
+            arguments = (_Argument * len(memories))(
+                *(_Argument(ARGUMENTS[name], memory) for name, memory in memories.items())
+            )
+
+            def execute() -> None:
+                library.call("primitive_execute", self._handle, stream, len(memories), arguments)
+                library.call("stream_wait", stream)
+
+            yield execute
+            if not on_cpu:
+                self._copy(memories["result"], buffers["result"], to_device=False)
+
+    def _copy(self, memory: c_void_p, buffer: Buffer, *, to_device: bool) -> None:
+        mapped = c_void_p()
+        self.library.call("memory_map_data", memory, byref(mapped))
+        destination, source = (mapped, c_void_p(buffer.address)) if to_device else (c_void_p(buffer.address), mapped)
+        ctypes.memmove(destination, source, buffer.size)
+        self.library.call("memory_unmap_data", memory, mapped)
+
+
+if __name__ == "__main__":
+    _path, _engine, _fields = json.loads(sys.argv[1])
+    _kinds = [Tensor] * 4 + [Parameter] * 2
+    _parts: list[Any] = [part and kind(*part) for kind, part in zip(_kinds, _fields, strict=False)]
+    next(Library(_path, _engine).implementations(Problem(*_parts, *_fields[6:])), None)

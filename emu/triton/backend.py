@@ -1,0 +1,127 @@
+"""The `triton` backend."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emu.backends.base import Backend
+from emu.dtypes.formats import TF32, Array
+from emu.errors import EmuError, InputError, brief
+from emu.isa.selection import select
+from emu.isa.target import Target
+from emu.isa.target_file import find_target
+from emu.isa.units import IEEE_CHAINS
+from emu.kernels.evaluate import evaluate
+from emu.kernels.graph import Kernel, Node
+from emu.triton import assembly
+from emu.triton.compiler_rules import ARCHITECTURES, why_unusable
+from emu.triton.emulation import active_targets
+from emu.triton.machine import TritonMachine, tiling
+from emu.triton.programs import Program, jitted
+
+TESTED_ON = ("h100",)
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_HOST_ONLY = ("argmax", "argmin", "top_k", "nvidia_approx")
+
+
+class TritonBackend(Backend):
+    """Each primitive is one launch, on the attached GPU or inside `emulate`. It is for checking, and is not fast."""
+
+    name = "triton"
+    remark = "it has run on an H100, and on no other GPU"
+
+    def __init__(self, device: int = 0) -> None:
+        if type(device) is not int or device < 0:
+            raise InputError(f"the option device is a GPU's number, such as 0, not {brief(device)}")
+        self.device = device
+        self.programs: set[Program] = set()  # Those of the last run.
+
+    def why_unavailable(self) -> str | None:
+        if active_targets:
+            return None
+        if not any(map(os.path.exists, _DRIVER_FILES)):  # Quicker than asking torch.
+            return (
+                "there is no NVIDIA or AMD GPU. Record on a machine with one, after `pip install 'accel-emu[triton]'`"
+            )
+        if reason := why_unusable():
+            return reason
+        import torch
+
+        if self.device >= (count := torch.cuda.device_count()):
+            return f"torch {torch.__version__} sees {count} GPU(s). If it is a CPU build, `pip install -U torch`"
+        return None
+
+    def _architecture(self) -> int | str:
+        import torch
+
+        properties = torch.cuda.get_device_properties(self.device)
+        return (
+            str(properties.gcnArchName).partition(":")[0]
+            if torch.version.hip
+            else int(f"{properties.major}{properties.minor}")
+        )
+
+    def attached_target(self) -> str:
+        if active_targets:
+            return active_targets[-1].name
+        architecture = self._architecture()
+        name = architecture if isinstance(architecture, str) else f"sm_{architecture}"
+        with contextlib.suppress(EmuError):
+            return find_target(name).name
+        return name
+
+    def why_unsupported(self, kernel: Kernel, node: Node, target: Target) -> str | None:
+        if target.name != self.attached_target() or target.name not in ARCHITECTURES:
+            return f"the target is {target}, but the attached device is {self.attached_target()}"
+        if node.op.name in _HOST_ONLY:
+            return "it has no Triton form"
+        for request in node.op.requests(node.argument_types(kernel.types), node.options):
+            product = select(target, *request)
+            if product.unit.family in IEEE_CHAINS:
+                if product.a == TF32 or product.unit.accumulate.bits < 32:
+                    return "its IEEE chains take no tf32, and accumulate in 32 or 64 bits"
+            elif isinstance(reason := tiling(target, product), str):
+                return reason
+        return None
+
+    def why_approximate(self, kernel: Kernel, target: Target) -> str | None:
+        return None
+
+    def provenance(self) -> dict[str, Any]:
+        import torch
+        import triton
+
+        versions = {"triton": triton.__version__, "torch": str(torch.__version__)}
+        if active_targets:
+            return {"device": "emu.triton.emulate", "is_model": True, **versions}
+        facts = {"device": torch.cuda.get_device_name(self.device), "driver": _driver_version(), **versions}
+        return facts | ({} if self.attached_target() in TESTED_ON else {"caution": self.remark})
+
+    def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
+        self.programs = set()
+        return evaluate(kernel, inputs, TritonMachine(target, self._launch))
+
+    def _launch(self, program: Program, grid: int, arrays: Sequence[Array]) -> Array:
+        import torch
+
+        self.programs.add(program)
+        tensors = [torch.from_numpy(np.array(x).reshape(-1).view(f"i{x.itemsize}")) for x in arrays]
+        if active_targets:
+            jitted(program.source)[(grid,)](*tensors, **assembly.OPTIONS)
+        else:
+            compiled = assembly.assemble(program, self._architecture())
+            with torch.cuda.device(self.device):
+                tensors = [x.cuda() for x in tensors]
+                compiled[(grid, 1, 1)](*tensors)
+        return np.asarray(tensors[0].cpu().numpy().view(arrays[0].dtype).reshape(arrays[0].shape))
+
+
+def _driver_version() -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader", "--id=0"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.strip()
+    return f"amdgpu in Linux {os.uname().release}" if os.path.exists("/dev/kfd") else "unknown"

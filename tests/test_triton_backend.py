@@ -1,0 +1,132 @@
+"""The `triton` backend with no GPU: its programs under `emulate`, and their assembly."""
+
+import numpy as np
+import pytest
+from device_cases import DECLINED, PRODUCTS, device_cases, one_op, product_case
+from op_examples import example_kernel
+from support import ROOT, tensor
+
+import emu
+from emu.dtypes.files import read_provenance
+from emu.errors import BackendError
+from emu.kernels.inputs import complete_inputs
+
+pytest.importorskip("triton")
+pytest.importorskip("torch")
+
+from emu.triton import assembly, programs
+from emu.triton.backend import TritonBackend
+from emu.triton.compiler_rules import ARCHITECTURES
+
+RECORDED = ROOT / "tests/recordings/h100/ops"
+
+
+def run_emulated(kernel, inputs, target):
+    backend = TritonBackend()
+    with emu.triton.emulate(target) as report:
+        outputs = emu.run(kernel, inputs, target=target, backend=backend)
+    assert report.is_exact, report
+    emu.assert_matches(outputs, emu.run(kernel, inputs, target=target), target="h100")
+    return backend.programs
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [(target, name) for target in ("h100", "mi300x") for name in device_cases(target)]
+)
+def test_it_gives_the_models_bits_and_compiles_to_exact_instructions(target, name):
+    for program in run_emulated(*device_cases(target)[name](), target):
+        assert assembly.assemble(program, ARCHITECTURES[target]).asm["llir"]
+
+
+@pytest.mark.parametrize("target", sorted(PRODUCTS.keys() - {"h100", "mi300x"}))
+def test_the_matrix_units_of_the_other_chips(target):
+    for case in PRODUCTS[target][3:]:
+        [program] = [program for program in run_emulated(*product_case(*case), target) if program.product]
+        assert assembly.assemble(program, ARCHITECTURES[target]).asm["llir"]
+
+
+@pytest.mark.parametrize("name", device_cases("h100"))
+def test_the_model_gives_what_an_h100_gave(name):
+    kernel, _ = device_cases("h100")[name]()
+    stored = emu.load_tensors(path := RECORDED / f"{name}.safetensors")
+    assert "H100" in read_provenance(path)["ran_on"]["device"]
+    outputs = emu.run(kernel, {name: stored[name] for name in kernel.inputs}, target="h100")
+    emu.assert_matches(outputs, {name: stored[name] for name in outputs}, target="h100")
+
+
+def test_a_product_of_several_tiles():
+    rng = np.random.default_rng(0)
+    inputs = {"a": tensor(rng.standard_normal((2, 70, 40)), "f16"), "b": tensor(rng.standard_normal((40, 33)), "f16")}
+    assert run_emulated(*one_op("matmul", inputs, {}), "h100")
+
+
+@pytest.mark.parametrize("architecture", [90, "gfx942"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(" * v", " / v"), ("tl.store(result + index, ", "tl.store(result + index, tl.exp(v3).to(tl.int32) + ")],
+)
+def test_an_approximate_instruction_is_refused(architecture, old, new):
+    [program] = run_emulated(*one_op("mul", {"a": tensor([1], "f32"), "b": tensor([1], "f32")}, {}), "h100")
+    changed = program._replace(source=program.source.replace(old, new.replace("v3", "index.to(tl.float32)")))
+    if (architecture, new) == ("gfx942", " / v"):  # AMD's division is exact.
+        assert assembly.assemble(changed, architecture)
+    else:
+        with pytest.raises(BackendError, match="approximate"):
+            assembly.assemble(changed, architecture)
+
+
+@pytest.mark.parametrize("architecture", [90, "gfx942"])
+def test_contraction_is_refused(architecture, monkeypatch):
+    program = programs.apply_program(multiply_then_add, *[emu.dtypes.formats.F32] * 4)
+    monkeypatch.setitem(assembly.OPTIONS, "enable_fp_fusion", True)
+    with pytest.raises(BackendError, match="contracted"):
+        assembly.assemble(program, architecture)
+
+
+def multiply_then_add(a, b, c):
+    return a * b + c
+
+
+def test_another_matrix_instruction_is_refused():
+    [program] = run_emulated(*product_case("e4m3", "f32", {}), "h100")
+    with pytest.raises(BackendError, match=r"mma\.sync.*f16.*not wgmma on e4m3"):
+        assembly.assemble(programs.matmul_program(program.product, 16, 32), 90)
+
+
+@pytest.mark.parametrize(
+    ("case", "target", "message"),
+    [
+        (
+            lambda: product_case("e4m3", "f32", {"instruction": "mma"}),
+            "h100",
+            "cannot be made to use mma for e4m3; it can use wgmma",
+        ),
+        (lambda: product_case("uint8", "int32", {}), "h100", "takes no uint8"),
+        (lambda: product_case("f16", "f32", {}), "a100", "the target is a100, but the attached device is h100"),
+        *(
+            (
+                lambda op=op: (example_kernel(op), complete_inputs(example_kernel(op), {}, {}, 0, {})),
+                "h100",
+                "no Triton form",
+            )
+            for op in DECLINED
+        ),
+    ],
+)
+def test_refusals(case, target, message):
+    with emu.triton.emulate("h100"), pytest.raises(BackendError, match=message):
+        emu.run(*case(), target=target, backend="triton")
+
+
+def test_names_never_reach_generated_source():
+    name = "x); import os #"
+    kernel = emu.kernel(**{name: ("f32", [name])})(lambda **given: {name + "y": given[name] * 0.125})
+    [program] = run_emulated(kernel, {name: tensor([1, 2], "f32")}, "h100")
+    assert "import" not in program.source
+
+
+def test_an_emulated_run_is_not_evidence_about_hardware():
+    with emu.triton.emulate("h100"):
+        assert "nothing about hardware" in str(
+            emu.verify(*device_cases("h100")["add"](), target="h100", backend="triton")
+        )
