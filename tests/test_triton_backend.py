@@ -49,7 +49,7 @@ def test_the_matrix_units_of_the_other_chips(target):
 def test_the_model_gives_what_an_h100_gave(name):
     kernel, _ = device_cases("h100")[name]()
     stored = emu.load_tensors(path := RECORDED / f"{name}.safetensors")
-    assert "H100" in read_provenance(path)["ran_on"]["device"]
+    assert read_provenance(path)["ran_on"]["device"].startswith("NVIDIA H")
     outputs = emu.run(kernel, {name: stored[name] for name in kernel.inputs}, target="h100")
     emu.assert_matches(outputs, {name: stored[name] for name in outputs}, target="h100")
 

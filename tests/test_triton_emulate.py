@@ -33,7 +33,8 @@ def test_it_gives_what_an_h100_gave(name):
     with emu.triton.emulate("h100") as report:
         y = launch(*make_inputs())
     recorded = emu.load_tensors(ROOT / f"tests/recordings/h100/launches/{name}.safetensors")
-    assert emu.compare(y, recorded).passed == report.is_exact, report
+    assert emu.compare(y, recorded).passed
+    assert report.is_exact, report
 
 
 @pytest.mark.parametrize(
@@ -67,10 +68,11 @@ def test_a_blocked_matmul_equals_the_model(target, name, options, settings):
 )
 def test_fp8_that_the_compiler_widens(target, options):
     torch.manual_seed(0)
-    a, b = emu.cast(torch.randn(20, 300) ** 3, "e4m3"), emu.cast(torch.randn(300, 20) ** 3, "e4m3")
+    a, b = emu.cast(torch.randn(20, 320) ** 3, "e4m3"), emu.cast(torch.randn(320, 20) ** 3, "e4m3")
     with emu.triton.emulate(target):
         y = matmul(a, b, **options)
-    emu.assert_matches(y, emu.matmul(a.half(), b.half(), target=target))
+    k = torch.arange(320).reshape(10, 8, 2, 2).transpose(1, 2).flatten() if target == "h100" else torch.arange(320)
+    emu.assert_matches(y, emu.matmul(a.half()[:, k], b.half()[k], target=target))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_fp8_that_the_compiler_widens(target, options):
         ),
         ("b200", "fp8e4nv", 64, 32, 8),
         ("b200", "fp8e4nv", 64, 32, 16),
-        ("a100", "fp8e5", 32, 32, 4),
+        ("a100", "bf16", 64, 32, 4),
         ("l40s", "fp8e5", 32, 32, 4),
         ("t4", "fp16", 32, 32, 4),
         ("mi300x", "fp8e4nv", 32, 32, 4),

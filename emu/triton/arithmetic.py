@@ -17,7 +17,7 @@ from emu.kernels import elementary, schedule, trigonometry
 from emu.kernels.op import scalar
 from emu.kernels.ops import arithmetic
 from emu.kernels.reducing import itself
-from emu.triton.compiler_rules import Dot, dot_for, is_nvidia
+from emu.triton.compiler_rules import Dot, dot_for, is_nvidia, order_of_widened
 from emu.triton.handles import PendingDot, array_in, format_in, handle_of
 from emu.triton.report import Report
 
@@ -70,8 +70,12 @@ _COMPARISONS = {
 class Arithmetic:
     def __init__(self, target: Target, report: Report) -> None:
         self.target, self.report, self.machine = target, report, TunedMachine(target)
-        self.warps, self.contracts = 4, True  # Each launch sets these.
+        self.begin_launch(4, contracts=True)
         self.dot_starts_from_zero = False
+
+    def begin_launch(self, warps: int, *, contracts: bool) -> None:
+        self.warps, self.contracts = warps, contracts
+        self.narrowest_widened = 8  # In bytes.
 
     def replacements(self, builder: Any) -> dict[str, Callable[..., Any]]:
         casts = ("si_to_fp", "ui_to_fp", "fp_to_si", "fp_to_ui", "fp_ext", "fp_trunc", "fp_to_fp")
@@ -170,6 +174,8 @@ class Arithmetic:
     def _cast(self, handle: Any, dtype: Any, rounding: Any = None) -> Any:
         x, form = array_in(handle), format_in(dtype)
         source, truncates = format_of(x.dtype), not form.is_float or getattr(rounding, "name", "") == "RTZ"
+        if x.itemsize < form.dtype.itemsize and source.kind != "bool":
+            self.narrowest_widened = min(self.narrowest_widened, x.itemsize)
         to_fp8 = form.is_float and form.bits == 8
         y = self.machine.cast(x, form, CastMode("toward_zero" if truncates else "nearest_even", saturate=to_fp8))
         if source.is_float and form.is_float and F64 not in (source, form) and (source, form) != (BF16, F32):
@@ -191,6 +197,11 @@ class Arithmetic:
             dot = Dot("mma", format_of("f16"))
         if wide := dot.widened_to or (F32 if dot.instruction == "fma" and forms[0] == TF32 else None):
             a, b, forms[:2] = self.machine.convert(a, wide), self.machine.convert(b, wide), [wide, wide]
+        if dot.instruction == "mma" and dot.widened_to:
+            order = order_of_widened(a.shape[-1])
+            a, b = a[..., order], b[..., order, :]
+        elif dot.instruction == "mma" and self.narrowest_widened < a.itemsize:  # It may deal out K likewise.
+            dot = dot._replace(is_known=False)
         product = self.machine.select(forms[0], forms[1], forms[2], dot.instruction)
         promotes = (
             dot.instruction == "wgmma" and forms[0].bits == 8 and forms[0].is_float and promote_every <= a.shape[-1]

@@ -75,3 +75,8 @@ def _on_amd(architecture: str, form: Format, side: int, depth: int) -> Dot:
     if architecture == "gfx90a" and operand.is_float:
         instruction = f"{'mfma' if operand == F16 else 'mfma_1k'}.{size}x{size}x{needed}"
     return Dot(instruction, widened_to, side >= 16 and depth >= needed)
+
+
+def order_of_widened(depth: int) -> list[int]:
+    """A thread holds four neighbouring fp8 elements, and the first two of each go to the first of two f16 `mma`."""
+    return sorted(range(depth), key=lambda k: (k // 32, k % 4 // 2))

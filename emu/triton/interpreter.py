@@ -26,7 +26,7 @@ from emu.triton.compiler_rules import ARCHITECTURES
 from emu.triton.handles import FP8_NAMES, array_in, format_in, handle_of
 from emu.triton.report import Report
 
-_STOCK_ARGUMENT = stock._implicit_cvt
+_STOCK_ARGUMENT, _STOCK_PATCH_TENSOR = stock._implicit_cvt, stock._patch_lang_tensor
 _STOCK_REDUCTIONS = {kind: kind.apply_impl for kind in (stock.ReduceOps, stock.ScanOps)}
 
 
@@ -50,6 +50,12 @@ def _argument(given: Any) -> Any:
     if isinstance(given, float):
         return tl.tensor(handle_of(np.array([given], np.float32), tl.float32), tl.float32)
     return _STOCK_ARGUMENT(given)
+
+
+def _patch_tensor(tensor: Any, *rest: Any) -> None:
+    """Triton 3.6 cannot take a loop's bound from a tensor under numpy 2.4."""
+    _STOCK_PATCH_TENSOR(tensor, *rest)
+    tensor.__index__ = lambda self: int(self.handle.data.item())
 
 
 class Interpreter:
@@ -83,10 +89,10 @@ class Interpreter:
         return tuner.fn.run(*args, **keywords, **first.all_kwargs())
 
     def _launch(self, kernel: Any, args: tuple[Any, ...], grid: Any, keywords: dict[str, Any]) -> None:
-        self.arithmetic.warps = keywords.get("num_warps", 4)
-        self.arithmetic.contracts = keywords.get("enable_fp_fusion", os.environ.get("TRITON_DEFAULT_FP_FUSION") != "0")
+        contracts = keywords.get("enable_fp_fusion", os.environ.get("TRITON_DEFAULT_FP_FUSION") != "0")
+        self.arithmetic.begin_launch(keywords.get("num_warps", 4), contracts=contracts)
         language = (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.condition, tl.core.tensor_descriptor_base)
-        parts = (stock, stock.interpreter_builder, stock.interpreter_semantic, JITFunction, stock.InterpretedFunction)
+        parts = (stock, stock.interpreter_builder, stock.TritonSemantic, JITFunction, stock.InterpretedFunction)
         with _restoring(*language, *parts, *_STOCK_REDUCTIONS), np.errstate(all="ignore"):
             self._patch()
             sized = (lambda known: tuple(grid(known))) if callable(grid) else tuple(grid)
@@ -98,18 +104,15 @@ class Interpreter:
                 raise
 
     def _patch(self) -> None:
-        builder, semantic, stock_dot = (
-            stock.interpreter_builder,
-            stock.interpreter_semantic,
-            stock.interpreter_semantic.dot,
-        )
+        builder, semantic = stock.interpreter_builder, stock.TritonSemantic
+        stock_dot = semantic.dot
 
         def call(function: Any, *args: Any, **keywords: Any) -> Any:
             return self._function(function.fn)(*args, **keywords)
 
-        def dot(a: Any, b: Any, accumulator: Any, *settings: Any, **keywords: Any) -> Any:
+        def dot(owner: Any, a: Any, b: Any, accumulator: Any, *settings: Any, **keywords: Any) -> Any:
             self.arithmetic.dot_starts_from_zero = accumulator is None
-            return stock_dot(a, b, accumulator, *settings, **keywords)
+            return stock_dot(owner, a, b, accumulator, *settings, **keywords)
 
         vars(builder).update(self.arithmetic.replacements(builder))
         builder.options = dataclasses.replace(
@@ -119,7 +122,7 @@ class Interpreter:
             default_dot_input_precision="tf32" if self.architecture else "ieee",
             max_num_imprecise_acc_default=NO_PROMOTION if self.architecture == 90 else 0,
         )
-        semantic.dot, stock._implicit_cvt = dot, _argument
+        semantic.dot, stock._implicit_cvt, stock._patch_lang_tensor = dot, _argument, _patch_tensor
         JITFunction.__call__ = stock.InterpretedFunction.__call__ = call
         for name, member in list(vars(tl.tensor).items()):
             if isinstance(member, JITFunction):  # As x.sum().

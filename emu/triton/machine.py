@@ -30,7 +30,7 @@ def tiling(target: Target, product: Product) -> tuple[int, int] | str:
         return f"tl.dot takes no {unit.scaling or f'{product.a} x {product.b}'}"
     # A deeper tile would add blocks of zeros. On NVIDIA that changes no bit.
     depth = (
-        256 // (8 * product.a.dtype.itemsize) if is_nvidia(target) else max(unit.step, 4 if product.a == TF32 else 8)
+        max(32 // product.a.dtype.itemsize, 16) if is_nvidia(target) else max(unit.step, 4 if product.a == TF32 else 8)
     )
     dots = {rows: dot_for(target, product.a, (rows, TILE), depth, OPTIONS["num_warps"]) for rows in (TILE, 64)}
     for rows, dot in dots.items():

@@ -1,5 +1,6 @@
 """The `onednn` backend."""
 
+import atexit
 import platform
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from emu.backends.base import Backend
 from emu.backends.onednn.calls import Call, dequant_call, matmul_call
 from emu.backends.onednn.implementations import Arithmetic, arithmetic_of
-from emu.backends.onednn.library import ENGINES, TYPES, Library, Primitive, library_path, open_library
+from emu.backends.onednn.library import ENGINES, TYPES, Library, library_path
+from emu.backends.onednn.worker import Worker, reasons_for_refusing
 from emu.dtypes.formats import F32, INT32, Array, format_of
 from emu.errors import BackendError, unknown
 from emu.host.compiler import cpu_name
@@ -21,6 +23,8 @@ from emu.kernels.graph import Kernel, Node
 
 _CALLS = {"matmul": matmul_call, "dequant_matmul": dequant_call}
 _SAFE_MAGNITUDE = 2.0**30
+
+_libraries: dict[tuple[str, str], Library | Worker] = {}
 
 
 class OneDnnBackend(Backend):
@@ -36,8 +40,17 @@ class OneDnnBackend(Backend):
         self._doubts: list[str] = []
 
     @property
-    def library(self) -> Library:
-        return open_library(self.path, self.engine)
+    def library(self) -> Library | Worker:
+        key = self.path, self.engine
+        if key not in _libraries or not _libraries[key].is_usable:
+            try:
+                _libraries[key] = Library(*key)
+            except BackendError as error:
+                if "libstdc++" not in str(error):
+                    raise
+                worker = _libraries[key] = Worker(*key)
+                atexit.register(worker.close)
+        return _libraries[key]
 
     def why_unavailable(self) -> str | None:
         try:
@@ -70,43 +83,38 @@ class OneDnnBackend(Backend):
         self._choices, self._doubts = {}, []
 
         def step(node: Node, args: dict[str, Any]) -> tuple[Array]:
-            call, primitive = self.prepare(kernel, node, node.op.with_numbers(args), target)
-            if primitive:
-                with primitive.bound(call.buffers) as execute:
-                    execute()
+            args, declared = node.op.with_numbers(args), kernel.types[next(node.sources())]
+            is_dynamic = declared.rank == 2 and not isinstance(declared.shape[0], int)
+            call = _CALLS[node.op.name](args, node.options, kernel.types[node.names[0]].dtype, is_dynamic)
+            if call.result.size:
+                self.library.execute(call.problem, self._choose(node, args, target, call), call.buffers)
             return (call.result,)
 
         return walk(kernel, inputs, step)
 
-    def prepare(
-        self, kernel: Kernel, node: Node, args: dict[str, Any], target: Target
-    ) -> tuple[Call, Primitive | None]:
-        declared = kernel.types[next(node.sources())]
-        is_dynamic = declared.rank == 2 and not all(isinstance(length, int) for length in declared.shape[:1])
-        call = _CALLS[node.op.name](args, node.options, kernel.types[node.names[0]].dtype, is_dynamic)
-        if not call.result.size:
-            return call, None
+    def _choose(self, node: Node, args: dict[str, Any], target: Target, call: Call) -> str:
         if not call.depth:
-            raise BackendError("oneDNN leaves the result of an empty K unwritten")
-        wanted, known, chosen = _wanted(node, args, target, call), dict[str, Arithmetic | None](), None
-        for name, descriptor in self.library.implementations(call.problem):
-            known[name] = arithmetic_of(name, self.library.instruction_set, call) if self.engine == "cpu" else None
-            if name == self.implementation or (self.implementation is None and wanted and known[name] == wanted):
-                chosen = Primitive(self.library, name, descriptor)
-                break
-        if not known:
-            reasons = self.library.reasons_for_refusing(call.problem) or ["it gave no reason"]
+            raise BackendError("K is 0, which this backend does not run")
+        if not (names := self.library.implementations(call.problem)):
+            reasons = reasons_for_refusing(self.path, self.engine, call.problem) or ["it gave no reason"]
             raise BackendError("\n  ".join(["oneDNN calls it unimplemented on this device:", *reasons]))
-        if chosen is None and self.implementation:
-            raise unknown("implementation for this product", self.implementation, known)
-        chosen = chosen or next(Primitive(self.library, *pair) for pair in self.library.implementations(call.problem))
-        self._choices[node.names[0]] = {"implementation": chosen.name, "first_choice": next(iter(known))}
-        if (found := known[chosen.name]) is None or found != wanted:
-            hints = [f"{name} gives those of {arithmetic}" for name, arithmetic in known.items() if arithmetic]
-            self._doubts.append("; ".join([f"{chosen.name} is not known to give the bits of {node}", *hints]))
+        if self.implementation not in (None, *names):
+            raise unknown("implementation for this product", self.implementation, names)
+        known = {
+            name: found
+            for name in names
+            if self.engine == "cpu" and (found := arithmetic_of(name, self.library.instruction_set, call))
+        }
+        wanted = _wanted(node, args, target, call)
+        fitting = [name for name, found in known.items() if found == wanted]
+        chosen = self.implementation or (fitting or names)[0]
+        self._choices[node.names[0]] = {"implementation": chosen, "first_choice": names[0]}
+        if chosen not in fitting:
+            hints = [f"{name} gives those of {arithmetic}" for name, arithmetic in known.items()]
+            self._doubts.append("; ".join([f"{chosen} is not known to give the bits of {node}", *hints]))
         elif doubt := _doubt_about_the_epilogue(args, call):
             self._doubts.append(doubt)
-        return call, chosen
+        return chosen
 
 
 def _wanted(node: Node, args: dict[str, Any], target: Target, call: Call) -> Arithmetic | None:

@@ -39,7 +39,8 @@ def arithmetic_of(name: str, instruction_set: int, call: Call) -> Arithmetic | N
     if types[0] != "f32" or (problem.result.shape[-1] == 1 and not scale):
         return None
     fused = Arithmetic("fma", None, scale and ("weights" if scale.group else "output"))
-    if name == "brg_matmul:avx2" and (depth <= _AVX2_BLOCK or depth % _AVX2_BLOCK == 0):
+    is_cut_evenly = depth % _AVX2_BLOCK == 0 and call.buffers["result"].tensor.shape[-2] > 1  # One row may stay uncut.
+    if name == "brg_matmul:avx2" and (depth <= _AVX2_BLOCK or is_cut_evenly):
         return fused._replace(promote_every=_AVX2_BLOCK if depth > _AVX2_BLOCK else None)
     is_plain = not problem.zero_point and not (scale and scale.group)
     return fused if name == "brg_matmul:avx512_core" and depth <= _AVX512_DEPTH and is_plain else None

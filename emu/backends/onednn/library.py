@@ -1,11 +1,7 @@
-"""The calls that a matmul needs. It imports no numpy, and run as a program it prints why oneDNN refuses a problem."""
+"""The calls that a matmul needs. It imports no numpy."""
 
 import ctypes
-import functools
-import json
 import os
-import re
-import subprocess
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,6 +50,12 @@ class Problem(NamedTuple):
     apply_to_int: bool = False
 
 
+class Buffer(NamedTuple):
+    tensor: Tensor
+    address: int
+    size: int
+
+
 class _Version(ctypes.Structure):
     _fields_ = (("major", c_int), ("minor", c_int), ("patch", c_int))
 
@@ -66,11 +68,6 @@ def _load(path: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(path)
     except OSError as error:
-        # conda's build needs a newer C++ runtime than numba has loaded. In a namespace of its own it gets its own.
-        if "libstdc++" in str(error) and (load_apart := getattr(ctypes.CDLL(None), "dlmopen", None)):
-            load_apart.restype = c_void_p
-            if handle := load_apart(c_int64(-1), os.fsencode(path), os.RTLD_NOW):
-                return ctypes.CDLL(path, handle=handle)
         raise BackendError(f"cannot load oneDNN: {error}. {INSTALL}") from None
 
 
@@ -79,6 +76,8 @@ def _dimensions(values: Sequence[int]) -> Any:
 
 
 class Library:
+    is_usable = True
+
     def __init__(self, path: str, engine: str) -> None:
         self.path, self.engine_name, self._functions = path, engine, _load(path)
         if not hasattr(self._functions, "dnnl_primitive_attr_set_fpmath_mode_v2"):
@@ -114,7 +113,7 @@ class Library:
         fields = len(tensor.shape), _dimensions(tensor.shape), TYPES[tensor.dtype], _dimensions(tensor.strides)
         return self.own(stack, "memory_desc", "create_with_strides", *fields)
 
-    def implementations(self, problem: Problem) -> Iterator[tuple[str, c_void_p]]:
+    def _descriptors(self, problem: Problem) -> Iterator[tuple[str, c_void_p]]:
         """In oneDNN's order of preference. Each descriptor is valid until the next is asked for."""
         with ExitStack() as stack:
             tensors = (problem.source, problem.weights, problem.bias, problem.result)
@@ -152,19 +151,15 @@ class Library:
             self.call("primitive_attr_set_post_ops", attributes, steps)
         return attributes
 
-    def reasons_for_refusing(self, problem: Problem) -> list[str]:
-        """oneDNN prints them only if it is asked to before its first use, so a new process has to ask."""
-        environment = os.environ | {"ONEDNN_VERBOSE": "dispatch,check", "PYTHONPATH": os.pathsep.join(sys.path)}
-        request = json.dumps([self.path, self.engine_name, problem])
-        printed = subprocess.run(
-            [sys.executable, "-m", __name__, request], env=environment, capture_output=True, text=True
-        ).stdout
-        found = re.findall(r"create:(?:dispatch|check),\w+,(.*),[\w/.]+:\d+$", printed, re.M)
-        # With an implementation's name, the line also repeats the whole problem.
-        return list(dict.fromkeys(re.sub(r"^\w+,matmul,([^,]*),.*\dx?[\d*]*,", r"\1: ", line) for line in found))
+    def implementations(self, problem: Problem) -> list[str]:
+        return [name for name, _ in self._descriptors(problem)]
 
+    def primitive(self, problem: Problem, wanted: str) -> "Primitive":
+        return next(Primitive(self, descriptor) for name, descriptor in self._descriptors(problem) if name == wanted)
 
-open_library = functools.cache(Library)
+    def execute(self, problem: Problem, name: str, buffers: Mapping[str, Buffer]) -> None:
+        with self.primitive(problem, name).bound(buffers) as run:
+            run()
 
 
 def library_path(chosen: str | None) -> str:
@@ -175,15 +170,9 @@ def library_path(chosen: str | None) -> str:
     )
 
 
-class Buffer(NamedTuple):
-    tensor: Tensor
-    address: int
-    size: int
-
-
 class Primitive:
-    def __init__(self, library: Library, name: str, descriptor: c_void_p) -> None:
-        self.library, self.name, self._handle = library, name, library.make("primitive_create", descriptor)
+    def __init__(self, library: Library, descriptor: c_void_p) -> None:
+        self.library, self._handle = library, library.make("primitive_create", descriptor)
         weakref.finalize(self, library.status, "primitive_destroy", self._handle)
 
     @contextmanager
@@ -217,10 +206,3 @@ class Primitive:
         destination, source = (mapped, c_void_p(buffer.address)) if to_device else (c_void_p(buffer.address), mapped)
         ctypes.memmove(destination, source, buffer.size)
         self.library.call("memory_unmap_data", memory, mapped)
-
-
-if __name__ == "__main__":
-    _path, _engine, _fields = json.loads(sys.argv[1])
-    _kinds = [Tensor] * 4 + [Parameter] * 2
-    _parts: list[Any] = [part and kind(*part) for kind, part in zip(_kinds, _fields, strict=False)]
-    next(Library(_path, _engine).implementations(Problem(*_parts, *_fields[6:])), None)

@@ -159,8 +159,8 @@ def scaled_matmul(
     |---|---|---|
     | per tensor | one value | `matmul`'s sum, then fma(sum, scale_a * scale_b, +0) in float32 |
     | per row and column | [M, 1] or [M]; [1, N] or [N] | (sum * scale_b) * scale_a; or as above, if scale_b is one value |
-    | per block | [M or M / 128, K / 128]; [K / 128, N / 128] | from y = +0, for each 128 of K in order, y = fma(its own sum, scale_a * scale_b, y) |
-    | per group | the same; [K / 128, N] | likewise, but y = fma(its own sum * scale_a, scale_b, y) |
+    | per block | [M or M / 128, K / 128]; [K / 128, N or N / 128] | from y = +0, for each 128 of K in order, y = fma(its own sum, scale_a * scale_b, y) |
+    | per group | [M, K / 128] and [K / 128, N] | likewise, but y = fma(its own sum * scale_a, scale_b, y) |
     | MX, of type e8m0 | [M, K / 32]; [K / 32, N] | inside Blackwell's unit: [family S, or G](arithmetic.md) for e2m1 x e2m1 |
     | NVFP4, of type e4m3 | [M, K / 16]; [K / 16, N] | family G |
 
@@ -182,7 +182,8 @@ def scaled_matmul(
         y = multiply(product, _with_scales(a, rows, scaling.group), _with_scales(b.mT, columns, scaling.group).mT)
     else:
         length = a.shape[-1] if count <= 1 else group or _group_that_gives(count, a.shape[-1])
-        order = "together" if not 1 < columns.shape[-2] == b.shape[-1] else "a_first" if count > 1 else "b_first"
+        has_rows, has_columns = rows.shape[-2] == a.shape[-2], 1 < columns.shape[-2] == b.shape[-1]
+        order = "b_first" if has_columns and count == 1 else "a_first" if has_columns and has_rows else "together"
         rows, columns = _without_blocks(rows, a.shape[-2]), _without_blocks(columns, b.shape[-1])
         y = np.broadcast_to(scalar(0, form), (*a.shape[:-1], b.shape[-1]))
         for index in range(count):
