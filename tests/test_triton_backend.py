@@ -45,7 +45,7 @@ def test_the_matrix_units_of_the_other_chips(target):
         assert assembly.assemble(program, ARCHITECTURES[target]).asm["llir"]
 
 
-@pytest.mark.parametrize("name", device_cases("h100"))
+@pytest.mark.parametrize("name", sorted(path.stem for path in RECORDED.iterdir()))
 def test_the_model_gives_what_an_h100_gave(name):
     kernel, _ = device_cases("h100")[name]()
     stored = emu.load_tensors(path := RECORDED / f"{name}.safetensors")
