@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from emu.kernels.files import load as load
     from emu.kernels.graph import Kernel as Kernel
     from emu.kernels.trace import kernel as kernel
+    from emu.passes.lowering import lower as lower
 
 # The other public names are the ops. Nothing is imported until it is used, because numba takes a second to load.
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "kernel": "kernels.trace",
     "load": "kernels.files",
     "load_tensors": "dtypes.files",
+    "lower": "passes.lowering",
     "run": "backends.running",
     "save_tensors": "dtypes.files",
     "targets": "isa.catalog",

@@ -12,7 +12,7 @@ from emu.kernels.graph import kernel_of_op
 from emu.kernels.inputs import complete_inputs
 from emu.kernels.types import type_of
 
-DECLINED = ("argmax", "argmin", "top_k", "nvidia_approx")
+DECLINED = ("argmax", "argmin", "top_k", "nonzero", "truncate_div", "remainder", "nvidia_approx")
 CASTS = [
     ("f32", "f16", {}),
     ("f32", "bf16", {"rounding": "toward_zero"}),
@@ -107,5 +107,5 @@ def device_cases(target):
     if not any(unit.a[0].name == "e4m3" for unit in emu.targets()[target].units):
         del cases["matmul"], cases["scaled_matmul"]
     if target in ("v100", "t4", "mi250"):
-        del cases["attention"], cases["dequant_matmul"]
+        del cases["attention"], cases["conv"], cases["dequant_matmul"]
     return cases

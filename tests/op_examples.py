@@ -13,6 +13,12 @@ X, PAIR = "x=bf16:3x32", "a=f16:3x8 b=f16:8"
 EXAMPLES = {
     **each("neg abs relu isnan identity transpose sqrt rsqrt exp exp2 log tanh erf sigmoid silu gelu", "x=f32:3x5"),
     **each("nvidia_approx", "x=f32:5", instruction="rsqrt"),
+    **each("round", X, rounding="up"),
+    **each("wrap", "x=int16:9", dtype="int4"),
+    **each("truncate_div remainder", "a=int8:3x8 b=int8:8"),
+    **each("nonzero", "x=int2:3x4"),
+    **each("conv", "x=bf16:2x4x5x6 w=bf16:6x2x2x3", groups=2, strides=[2, 1], pads=[0, 1, 1, 1]),
+    **each("max_pool average_pool", "x=f16:1x2x9", window=[3], pads=[1, 1], dilations=[2]),
     **each("sin cos", "x=f32:5"),
     **each("add sub mul div pow maximum minimum equal not_equal less less_equal greater greater_equal", PAIR),
     **each("logical_and logical_or", "a=bool:8 b=bool:8"),

@@ -27,5 +27,6 @@ def test_from_a_file(op, suffix, tmp_path):
         emu.assert_matches(emu.run(kernel, inputs, target="h100", backend=backend), expected, target="h100")
     emu.assert_matches(inputs, originals)
     for name, x in expected.items():
-        assert (x.dtype, x.shape) == (kernel.types[name].dtype.dtype, kernel.types[name].shape)
+        assert x.dtype == kernel.types[name].dtype.dtype
+        assert all(wanted in (length, None) for length, wanted in zip(x.shape, kernel.types[name].shape, strict=True))
         assert op == "bitcast" or np.isfinite(x.astype(np.float64)).all(), "generated inputs left the op's domain"

@@ -15,14 +15,8 @@ from emu.errors import BackendError, InputError, brief, located
 from emu.isa.target import Target
 from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
-from emu.kernels.graph import Kernel
-from emu.kernels.types import type_of
-
-
-def check_kernel(kernel: object) -> Kernel:
-    if not isinstance(kernel, Kernel):
-        raise InputError(f"expected a Kernel, from @emu.kernel or emu.load(path), got {brief(kernel)}")
-    return kernel
+from emu.kernels.graph import Kernel, check_kernel
+from emu.kernels.types import differ, type_of
 
 
 def run(
@@ -39,7 +33,7 @@ def run(
     If `outputs` is given, its arrays are filled and returned. They may be strided views.
     """
     arrays, chip = check_inputs(check_kernel(kernel), inputs), find_target(target)
-    runner = find_backend(backend, backend_options)
+    runner, kernel = find_backend(backend, backend_options), kernel.specialised(arrays)
     if outputs is not None:
         run_backend(runner, kernel, arrays, chip, _checked_views(kernel, arrays, outputs))
         return dict(outputs)
@@ -88,8 +82,10 @@ def checked_outputs(
             outputs[name] = as_array(returned[name], untyped_as=types[name].dtype, any_device=True)
         except InputError as error:
             raise BackendError(f"output {name!r}: {error}") from None
-        if type_of(outputs[name]) != types[name] and not isinstance(backend, Float64Backend):
-            raise BackendError(f"its output {name!r} is {type_of(outputs[name])}, but the kernel gives {types[name]}")
+        found, wanted = type_of(outputs[name]), types[name]
+        is_wrong = (found.dtype, found.rank) != (wanted.dtype, wanted.rank) or any(map(differ, found.shape, wanted.shape))
+        if is_wrong and not isinstance(backend, Float64Backend):
+            raise BackendError(f"its output {name!r} is {found}, but the kernel gives {wanted}")
     return outputs
 
 

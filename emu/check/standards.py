@@ -1,5 +1,7 @@
 """The standards by which a result passes or fails. Each is a record of its limits."""
 
+import math
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -9,7 +11,7 @@ import pydantic
 from emu.check.pair import NAN_DISTANCE, Pair
 from emu.dtypes.formats import Array
 from emu.errors import InputError, brief, located, unknown
-from emu.host.records import Record
+from emu.host.records import Record, parse_settings
 
 Tolerance = Annotated[pydantic.StrictFloat, pydantic.Field(ge=0, allow_inf_nan=False)]
 
@@ -64,6 +66,23 @@ class Allclose(Standard):
         return Judgement(not failing.size, failing, badness, {"max_abs_error": float(errors.max(initial=0))})
 
 
+class Rms(Standard):
+    """MIGraphX's."""
+
+    name = "rms"
+    rms_tol: Tolerance | None = None
+
+    def judge(self, pair: Pair) -> Judgement:
+        errors, bits = absolute_errors(pair), pair.form.bits if pair.form.is_float else 32
+        limit = {4: 0.8, 16: 8e-2}.get(bits, 1e-3) if self.rms_tol is None else self.rms_tol
+        largest = max(float(abs(x[np.isfinite(x)]).max(initial=sys.float_info.min)) for x in pair.values)
+        with np.errstate(all="ignore"):
+            shares = errors / largest
+            rms = math.sqrt(float(np.square(shares).sum()) / max(errors.size, 1))
+        failing = np.flatnonzero((shares > limit) & (rms > limit))
+        return Judgement(rms <= limit, failing, errors[failing], {"rms": rms, "rms_tol": limit})
+
+
 def absolute_errors(pair: Pair) -> Array:
     """0 where NaNs or infinities coincide, and infinity where they do not."""
     actual, expected = pair.values
@@ -74,7 +93,7 @@ def absolute_errors(pair: Pair) -> Array:
     return np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0, errors)
 
 
-STANDARDS: dict[str, type[Standard]] = {kind.name: kind for kind in (Bits, Ulp, Allclose)}
+STANDARDS: dict[str, type[Standard]] = {kind.name: kind for kind in (Bits, Ulp, Allclose, Rms)}
 
 
 def find_standard(spec: str | Standard, limits: Mapping[str, Any]) -> Standard:
@@ -87,19 +106,9 @@ def find_standard(spec: str | Standard, limits: Mapping[str, Any]) -> Standard:
     if (name := name.strip().lower()) not in STANDARDS:
         raise unknown("standard", name, STANDARDS)
     with located(f"standard {name}"):
-        given = dict(map(_limit, filter(str.strip, text.replace(":", ",").split(","))))
+        given = parse_settings(text, "ulp:max_ulp=2")
         given |= {key: value.item() if isinstance(value, np.generic) else value for key, value in limits.items()}
         for key in given.keys() - STANDARDS[name].model_fields.keys():
             if owners := [other for other, kind in STANDARDS.items() if key in kind.model_fields]:
                 raise InputError(f"{key} is not one of its limits. It belongs to the standard {owners[0]!r}")
         return STANDARDS[name].parse(given)
-
-
-def _limit(text: str) -> tuple[str, float | str]:
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise InputError(f"a limit is written KEY=VALUE, as in ulp:max_ulp=2, not {brief(text)}")
-    try:
-        return key, int(value) if value.isdecimal() else float(value)
-    except ValueError:
-        return key, value

@@ -5,7 +5,7 @@ from typing import Any
 
 from emu.backends.finding import BackendLike, find_backend
 from emu.backends.model import EmuBackend
-from emu.backends.running import check_kernel, run_backend
+from emu.backends.running import run_backend
 from emu.check.comparing import as_arrays, judge
 from emu.check.evidence import evidence_lines, evidence_of, values_with_defined_nan
 from emu.check.pair import Pair
@@ -15,7 +15,7 @@ from emu.check.standards import find_standard
 from emu.errors import InputError, unknown
 from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
-from emu.kernels.graph import Kernel
+from emu.kernels.graph import Kernel, check_kernel
 
 
 def verify(
@@ -34,6 +34,7 @@ def verify(
         raise InputError("give either the outputs to check or a backend to run, and not both")
     chosen, chip = find_standard(standard, limits), find_target(target)
     arrays = check_inputs(check_kernel(kernel), inputs, any_device=True)
+    kernel = kernel.specialised(arrays)
     context = evidence_of(kernel, chip)
     notes = evidence_lines(context)
     if backend is not None:

@@ -169,7 +169,7 @@ FORMATS = {
         _float("e2m3", "float6_e2m3fn", 2, 3, "none"),
         _float("e2m1", "float4_e2m1fn", 2, 1, "none"),
         _float("e8m0", "float8_e8m0fnu", 8, 0, "all_ones", bits=8, signed=False, has_zero=False),
-        *(_integer(f"{prefix}{bits}", bits) for bits in (4, 8, 16, 32, 64) for prefix in ("int", "uint")),
+        *(_integer(f"{prefix}{bits}", bits) for bits in (2, 4, 8, 16, 32, 64) for prefix in ("int", "uint")),
         Format(name="bool", numpy_name="bool", kind="bool", bits=1, signed=False),
     )
 }

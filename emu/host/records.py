@@ -45,3 +45,17 @@ def _describe(error: Mapping[str, Any]) -> str:
         case _:
             problem = f"{error['msg'].replace('Input should', 'it should')}, but is {brief(given)}"
     return f"{place}: {problem}" if place else problem
+
+
+def parse_settings(text: str, example: str) -> dict[str, Any]:
+    """What follows the colon in `name:key=value,key=value`."""
+    found: dict[str, Any] = {}
+    for item in filter(str.strip, text.replace(":", ",").split(",")):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not equals:
+            raise InputError(f"a setting is written KEY=VALUE, as in {example}, not {brief(item)}")
+        try:
+            found[key] = int(value) if value.isdecimal() else float(value)
+        except ValueError:
+            found[key] = {"true": True, "false": False}.get(value.lower(), value)
+    return found

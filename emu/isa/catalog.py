@@ -202,12 +202,14 @@ def _descriptions() -> list[Row]:
         {
             "name": "mi100",
             "description": "AMD CDNA1",
+            "gfx": "gfx908",
             "aliases": ["gfx908", "cdna1"],
             "units": [_row("mfma", "f16", "E", 4, MMA_SIM), _row("mfma", "bf16", "E", 2, MMA_SIM), _amd_int8(4)],
         },
         {
             "name": "mi250",
             "description": "AMD CDNA2",
+            "gfx": "gfx90a",
             "aliases": ["gfx90a", "cdna2", "mi210", "mi250x"],
             "units": [
                 *_pairwise("mfma", "f16", 4, {"32x32x8": 8, "16x16x16": 16}),
@@ -219,6 +221,7 @@ def _descriptions() -> list[Row]:
         {
             "name": "mi300x",
             "description": "AMD CDNA3",
+            "gfx": "gfx942",
             "aliases": ["gfx942", "cdna3", "mi300a", "mi325x"],
             "units": [
                 _row("mfma", "f16", "R", 8, DISPUTED, alignment_bits=24),
@@ -228,6 +231,10 @@ def _descriptions() -> list[Row]:
                 _amd_int8(16),
             ],
         },
+        *(
+            {"name": gfx, "description": f"AMD {family}; its matrix units are not modelled", "gfx": gfx}
+            for gfx, family in {"gfx950": "CDNA4", "gfx1030": "RDNA2", "gfx1100": "RDNA3", "gfx1200": "RDNA4"}.items()
+        ),
         {
             "name": "x86-avx2",
             "description": "x86 with AVX2",

@@ -105,7 +105,7 @@ def _other_fixes(target: Target, a: Format, b: Format, accumulate: Format) -> li
         fixes.append("dequant_matmul, which takes integer weights")
     if a == F32 and _find(target, TF32, TF32, accumulate, None) and b == F32:
         fixes.append("input_precision='tf32'")
-    holders = [form for form in target.default_instructions() if form != TF32 and _holds(form, a) and _holds(form, b)]
+    holders = [form for form in target.default_instructions() if form != TF32 and holds(form, a) and holds(form, b)]
     usable = [form for form in holders if _find(target, form, form, accumulate, None)]
     narrowest = min(usable, key=lambda form: form.bits, default=None)
     if narrowest and not a == b == narrowest:
@@ -116,7 +116,7 @@ def _other_fixes(target: Target, a: Format, b: Format, accumulate: Format) -> li
     return fixes or ["cast both operands to f32, and leave out accumulate"]
 
 
-def _holds(wide: Format, narrow: Format) -> bool:
+def holds(wide: Format, narrow: Format) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
     if not wide.is_float or wide.bits < 16:
         return wide == narrow

@@ -24,6 +24,7 @@ class Target(Record):
     description: str = ""
     aliases: tuple[str, ...] = ()
     defines_nan: pydantic.StrictBool = False  # Whether its arithmetic is known to return the all-ones NaN.
+    gfx: str | None = None  # An AMD chip's name, by which `legalize` knows its types.
     defaults: Defaults = ()
     units: tuple[Unit, ...] = ()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from emu.dtypes.formats import Array
 from emu.dtypes.tensors import as_array, owned
-from emu.errors import InputError, brief, located, unknown
+from emu.errors import InputError, UnsupportedError, brief, located, unknown
 from emu.host import memory
 from emu.isa.machine import Machine
 from emu.isa.selection import Product, select
@@ -57,7 +57,11 @@ def products_of(kernel: Kernel, target: Target) -> list[tuple[Node, Product]]:
         if node.op.products:
             with located(node):
                 requests = node.op.requests(node.argument_types(kernel.types), node.options)
-                found += [(node, select(target, *request)) for request in requests]
+                try:
+                    found += [(node, select(target, *request)) for request in requests]
+                except UnsupportedError as error:
+                    hint = "The pass `legalize` widens the operands that a target has no unit for."
+                    raise UnsupportedError(f"{error}\n{hint}") from None
     return found
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import importlib
 import json
 import math
 import re
@@ -64,8 +65,13 @@ class _Document(Record):
 
 
 def load(path: PathLike) -> Kernel:
+    """A kernel from a .toml, .json or .onnx file."""
     path = as_path(path)
     with located(path):
+        if path.suffix.lower() == ".onnx":  # A higher layer, and an optional one.
+            files, importer = (importlib.import_module(f"emu.onnx.{name}") for name in ("files", "importer"))
+            imported: Kernel = importer.import_model(files.read_model(path))
+            return imported
         return from_document(read_document(path), path.parent)
 
 

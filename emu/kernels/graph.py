@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -17,6 +17,7 @@ from emu.kernels.registry import find_op
 from emu.kernels.types import TensorType, type_of
 
 MAX_NAME_LENGTH = 1000
+_RESERVED = (*NON_FINITE, "__metadata__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,10 @@ class Node:
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild_node, (self.names, self.op.name, dict(self.args), dict(self.options))
 
+    def renamed(self, rename: Callable[[str], str]) -> "Node":
+        args = MappingProxyType(self.op.map_tensors(self.args, rename))
+        return Node(tuple(map(rename, self.names)), self.op, args, MappingProxyType(dict(self.options)))
+
     def sources(self) -> Iterator[str]:
         for value in self.args.values():
             yield from (item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, str))
@@ -63,6 +68,8 @@ class Kernel:
     `inputs` maps each input's name to its type, and `outputs` lists the outputs' names.
     """
 
+    origin: Any = None  # The ONNX model that it was imported from, for as long as no pass has changed it.
+
     def __init__(
         self,
         inputs: Mapping[str, TensorType],
@@ -73,6 +80,7 @@ class Kernel:
         self._inputs = MappingProxyType(dict(inputs))
         self._constants = MappingProxyType({name: _frozen(x) for name, x in (constants or {}).items()})
         self._outputs = tuple(outputs)
+        self.report: tuple[Any, ...] = ()  # What the passes that made it have said.
         self._nodes = _in_order([*self._inputs, *self._constants], list(nodes))
         self._types = MappingProxyType(self.infer(self._inputs))
         if not self._outputs or len(set(self._outputs)) < len(self._outputs):
@@ -101,6 +109,21 @@ class Kernel:
     @property
     def types(self) -> Mapping[str, TensorType]:
         return self._types
+
+    def specialised(self, inputs: Mapping[str, Array | TensorType]) -> "Kernel":
+        """The graph that runs on these inputs. Only an ONNX model that computes with shapes has more than one."""
+        return self
+
+    def with_report(self, report: Iterable[Any]) -> "Kernel":
+        return self._with(report=tuple(report))
+
+    def with_origin(self, model: Any) -> "Kernel":
+        return self._with(origin=model)
+
+    def _with(self, **changes: Any) -> "Kernel":
+        other = object.__new__(Kernel)
+        vars(other).update(vars(self) | changes)
+        return other
 
     def save(self, path: PathLike) -> None:
         """Write a .toml or .json file. Large constants go in a safetensors file beside it."""
@@ -178,12 +201,30 @@ def kernel_of_op(
     return Kernel(inputs, [Node(names, node.op, node.args, node.options)], names)
 
 
-def check_name(name: object) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
-        raise InputError(f"{brief(name)} cannot be a name: that is 1 to {MAX_NAME_LENGTH} printable characters")
-    if name in (*NON_FINITE, "__metadata__"):
-        raise InputError(f"{name!r} is reserved, and cannot be a name")
-    return name
+def needed_nodes(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(node.names):
+            needed.update(node.sources())
+            kept.append(node)
+    return kept[::-1]
+
+
+def check_kernel(kernel: object) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"expected a Kernel, from @emu.kernel or emu.load(path), got {brief(kernel)}")
+    return kernel
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name not in _RESERVED
+
+
+def check_name(name: Any) -> str:
+    if not is_name(name):
+        rule = f"1 to {MAX_NAME_LENGTH} printable characters, and none of {', '.join(_RESERVED)}"
+        raise InputError(f"{brief(name)} cannot be a name: that is {rule}")
+    return str(name)
 
 
 def _checked_argument(value: object) -> object:
@@ -197,7 +238,7 @@ def _rebuild_node(names: tuple[str, ...], op: str, args: dict[str, Any], options
 
 
 def _frozen(x: Array) -> Array:
-    if x.flags.writeable or x.base is not None:
+    if x.flags.writeable or (isinstance(x.base, np.ndarray) and x.base.flags.writeable):
         x = np.array(x, order="C")
         x.flags.writeable = False
     return x

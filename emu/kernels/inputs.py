@@ -60,7 +60,7 @@ def complete_inputs(
         with located(f"input {name!r}"):
             bind_dimensions(kernel.inputs[name], type_of(x), lengths)
     types = {name: bound(declared, lengths) for name, declared in kernel.inputs.items()}
-    ranges = domains(kernel, kernel.infer(types)) | dict(ranges)
+    ranges = domains(graph := kernel.specialised(types | dict(given)), graph.infer(types)) | dict(ranges)
     inputs = {}
     for name, wanted in types.items():
         with located(f"input {name!r}"):

@@ -44,9 +44,9 @@ def op_functions() -> dict[str, Callable[..., Any]]:
 
 
 def find_op(name: str) -> Op:
-    if name not in (ops := all_ops()):
-        raise unknown("op", name, sorted(ops))
-    return ops[name]
+    if name not in all_ops():
+        raise unknown("op", name, sorted(_ops))
+    return _ops[name]
 
 
 def _public_function(defined: Op) -> Callable[..., Any]:
@@ -92,3 +92,13 @@ def _compute(defined: Op, tensors: Mapping[str, Any], keywords: Mapping[str, Any
     memory.require(sum(result.known_bytes for result in results), "the result")
     arrays = [owned(array, sources) for array in defined.evaluate(machine, args, options)]
     return tuple(map(to_torch, arrays) if any(map(is_torch, given)) else arrays)
+
+
+class _Library:
+    """The op functions as attributes, for code that builds kernels."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return op_functions()[name] if name[0] != "_" else object.__getattribute__(self, name)
+
+
+ops = _Library()

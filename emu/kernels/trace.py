@@ -1,13 +1,13 @@
 """`@emu.kernel`: recording a Python function as a kernel."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emu.dtypes.formats import Array
+from emu.dtypes.formats import Array, Format
 from emu.dtypes.tensors import as_array
 from emu.errors import InputError, brief, located
 from emu.kernels.files import InputEntry
@@ -84,10 +84,7 @@ class Trace:
         def final(name: str) -> str:
             return renamed.get(name, name)
 
-        nodes = [
-            Node.make(list(map(final, node.names)), node.op.name, node.op.map_tensors(node.args, final), **node.options)
-            for node in self.nodes
-        ]
+        nodes = [node.renamed(final) for node in self.nodes]
         return Kernel(
             self.inputs, nodes + copies, list(results), {final(name): x for name, x in self.constants.items()}
         )
@@ -102,7 +99,7 @@ class Trace:
         self.constants[name] = array
         return name
 
-    def _define(self, stem: str, found: TensorType, also_taken: Mapping[str, Any] | None = None) -> str:
+    def _define(self, stem: str, found: TensorType, also_taken: Container[str] | None = None) -> str:
         number = len(self.types) - len(self.inputs) + 1
         while (name := f"{stem}_{number}") in self.types or name in (also_taken or ()):
             number += 1
@@ -126,6 +123,10 @@ class Symbol:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.trace.types[self.name].dtype.dtype
+
+    @property
+    def format(self) -> Format:
+        return self.trace.types[self.name].dtype
 
     @property
     def shape(self) -> Shape:

@@ -25,7 +25,7 @@ from emu.triton.programs import Program, jitted
 
 TESTED_ON = ("h100",)
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
-_HOST_ONLY = ("argmax", "argmin", "top_k", "nvidia_approx")
+_HOST_ONLY = ("argmax", "argmin", "top_k", "nonzero", "truncate_div", "remainder", "nvidia_approx")
 
 
 class TritonBackend(Backend):

@@ -1,5 +1,6 @@
 """Tensor files that keep their types."""
 
+import importlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from emu.dtypes.tensors import as_array, is_untyped
 from emu.errors import InputError, brief, located, unknown
 from emu.host.files import PathLike, as_path, check_writable, replacing
 
-SUFFIXES = (".safetensors", ".npz", ".npy", ".bin", ".raw")
+SUFFIXES = (".safetensors", ".npz", ".npy", ".bin", ".raw", ".pb")
 
 
 def load_tensors(path: PathLike, *, dtype: Any = None, shape: Sequence[int] | None = None) -> dict[str, Array]:
@@ -26,7 +27,8 @@ def load_tensors(path: PathLike, *, dtype: Any = None, shape: Sequence[int] | No
             return {path.stem: raw.read(path, form, shape)}
         if shape is not None:
             raise InputError("the file holds its own shapes, so a shape is for raw dumps only")
-        tensors = (safetensors_file.read if _suffix(path) == ".safetensors" else numpy_files.read)(path)
+        readers: dict[str, Any] = {".safetensors": safetensors_file.read, ".pb": _read_onnx_tensor}
+        tensors: dict[str, Array] = readers.get(_suffix(path), numpy_files.read)(path)
         return tensors if form is None else {name: _retyped(name, x, form) for name, x in tensors.items()}
 
 
@@ -56,6 +58,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], provenance: dict[str, 
 
 def check_destination(path: Path, names: list[str]) -> None:
     """Refuse a file that could not be written, before the work of filling it."""
+    if _suffix(path) == ".pb":
+        raise InputError(".pb files are only read. Use .safetensors or .npz")
     if _suffix(path) not in (".safetensors", ".npz") and len(names) != 1:
         raise InputError(f"a {path.suffix} file holds one tensor, not {len(names)}. Use .safetensors or .npz")
     for name in names:
@@ -72,6 +76,10 @@ def read_provenance(path: Path) -> dict[str, Any]:
 
 def is_raw(path: Path) -> bool:
     return _suffix(path) in (".bin", ".raw")
+
+
+def _read_onnx_tensor(path: Path) -> Any:
+    return importlib.import_module("emu.onnx.files").read_tensor(path)  # A higher layer, and an optional one.
 
 
 def _suffix(path: Path) -> str:

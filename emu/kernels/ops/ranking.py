@@ -67,3 +67,11 @@ def top_k(
     order = np.argsort(_ranks(x, largest_first=largest, nan_first=largest), axis, kind="stable")
     positions = np.take(order, np.arange(k), axis).astype(np.int64)
     return np.take_along_axis(x, positions, axis), positions
+
+
+@op(lambda x: TensorType(INT64, (x.rank, None)))
+def nonzero(machine: Machine, x: Array) -> Array:
+    """[rank, count]: where x is not zero, in row-major order. The count is known only once it has run."""
+    form = format_of(x.dtype)
+    is_zero = form.ordinals(x) == form.ordinals(np.zeros((), x.dtype)) if form.has_zero else np.zeros(x.shape, bool)
+    return np.argwhere(~is_zero | form.is_nan(x) if form.is_float else ~is_zero).T.astype(np.int64)

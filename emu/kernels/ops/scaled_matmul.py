@@ -71,7 +71,7 @@ def _scaled_type(
     transpose_a: bool,
     transpose_b: bool,
 ) -> TensorType:
-    if min(a.rank, b.rank) < 2 or max(a.dtype.bits, b.dtype.bits) > 16:
+    if min(a.rank, b.rank) < 2 or max(a.dtype.bits, b.dtype.bits) > 32:
         raise InputError(f"a is {a} and b is {b}, but each must be a matrix of a narrow type such as e4m3, or a batch")
     shape, length = product_shape(a, b, transpose_a, transpose_b), _group(a, scale_a, group, transpose_a)
     schedule.result_format(request(a.dtype, b.dtype, None, accumulate, None).accumulate, promote_every, split_k)

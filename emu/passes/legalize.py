@@ -1,0 +1,126 @@
+"""Running each op in a type that the chip has for it. For AMD, the table is that of MIGraphX's type elimination."""
+
+import re
+from typing import Any
+
+import pydantic
+
+from emu.dtypes.formats import BF16, F16, F32, F64, FORMATS, INT32, INT64, UINT8, Format
+from emu.errors import UnsupportedError
+from emu.isa.selection import holds, select
+from emu.isa.target import Target
+from emu.isa.units import IEEE_CHAINS
+from emu.kernels.graph import Node
+from emu.kernels.op import is_number
+from emu.kernels.trace import Symbol
+from emu.kernels.types import TensorType
+from emu.passes.rewriting import Pass, Rewrite
+
+
+def _formats(names: str) -> set[Format]:
+    return {FORMATS[name] for name in names.split()}
+
+
+FNUZ, OCP = _formats("e4m3fnuz e5m2fnuz"), _formats("e4m3 e5m2")
+_FEW_TYPES = _formats("f32 f16 bf16 bool int8 uint8 int32")
+_NOT_MULTIPLIED = _formats("bool uint8 int16 uint16 int64 uint64 f64")
+_NARROWED = {F64: F32, INT64: INT32, FORMATS["uint64"]: FORMATS["uint32"]}
+
+_CONVERSIONS = ("cast", "bitcast", "wrap", "pack", "unpack")
+_WITH_FEW_TYPES = ("argmax", "argmin", "nonzero", "cumsum", "top_k", "scatter", "scatter_elements")
+_MULTIPLIED = {"matmul": "ab", "scaled_matmul": "ab", "conv": "xw", "attention": "qkv", "dequant_matmul": "x"}
+
+
+def fp8_types(gfx: str) -> set[Format]:
+    return FNUZ if gfx.startswith("gfx94") else OCP if re.fullmatch(r"gfx9[5-9].|gfx12..", gfx) else set()
+
+
+class Legalize(Pass):
+    name = "legalize"
+    narrow_64_bit: pydantic.StrictBool = False
+
+    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> tuple[Symbol, ...] | None:
+        if node.op.name in _CONVERSIONS:
+            return None
+        types, reasons = node.argument_types(rewrite.old.types), list[str]()
+        wanted = node.op.map_tensors(types, lambda found: found.dtype)
+        for slot, forms in wanted.items():
+            legal = [self._legal(node.op.name, slot, form, target, reasons) for form in (forms if isinstance(forms, tuple) else [forms])]
+            wanted[slot] = legal[0]
+        changes = _for_the_unit(node, types, wanted, target, reasons) if node.op.products else {}
+        if not reasons:
+            return None
+        numbers = node.op.with_numbers(node.arguments(rewrite.old.types))
+        args = {}
+        for slot, given in rewrite.args(node).items():
+            if is_number(given):  # It keeps the value that it had in the old type.
+                given = rewrite.constant(numbers[slot])
+            items = [rewrite.converted(item, wanted[slot]) for item in (given if isinstance(given, tuple) else [given])]
+            args[slot] = tuple(items) if isinstance(given, tuple) else items[0]
+        results = rewrite.emit(node, args, **changes)
+        rewrite.changed(node.names[0], f"{node.op.name} runs on {', '.join(dict.fromkeys(map(str, wanted.values())))}: {'; '.join(dict.fromkeys(reasons))}")
+        return tuple(rewrite.converted(x, rewrite.old.types[name].dtype) for x, name in zip(results, node.names, strict=True))
+
+    def _legal(self, op: str, slot: str, form: Format, target: Target, reasons: list[str]) -> Format:
+        if self.narrow_64_bit and form in _NARROWED:
+            reasons.append(f"{form} is narrowed")
+            form = _NARROWED[form]
+        if (gfx := target.gfx) is None:
+            return form
+        is_fp8 = form in FNUZ | OCP
+        lacking = [
+            form == BF16 and gfx == "gfx1030",
+            op in _WITH_FEW_TYPES and slot != "indices" and form not in _FEW_TYPES,
+            op.endswith("_pool") and (is_fp8 or form == UINT8),
+            slot in tuple(_MULTIPLIED.get(op, "")) and (form in _NOT_MULTIPLIED or (is_fp8 and form not in fp8_types(gfx))),
+        ]
+        if any(lacking):
+            reasons.append(f"{gfx} has no {form}" + ("" if lacking[0] else f" {op}"))
+        return F32 if any(lacking) else form
+
+
+def _for_the_unit(node: Node, types: dict[str, Any], wanted: dict[str, Format], target: Target, reasons: list[str]) -> dict[str, Any]:
+    """Settles the types of a product's operands in `wanted`, and returns the options that must change with them."""
+    operands = _MULTIPLIED[node.op.name]
+    changes: dict[str, Any] = {}
+
+    def has_unit(forms: dict[str, Format], **more: Any) -> bool:
+        retyped = {slot: TensorType(forms[slot], found.shape) for slot, found in types.items()}
+        try:
+            return all(select(target, *request) for request in node.op.requests(retyped, {**node.options, **changes, **more}))
+        except UnsupportedError:
+            return False
+
+    def use(form: Format) -> None:
+        wanted.update(dict.fromkeys(operands, form))
+        changes.update(plain_settings)
+
+    instruction = node.options["instruction"] if node.options["instruction"] in IEEE_CHAINS else None
+    plain_settings = {key: None for key in ("accumulate", "weight_dtype") if key in node.options} | {"instruction": instruction}
+    if (split_k := node.options.get("split_k")) and split_k.partials and not split_k.partials.is_float:
+        plain_settings["split_k"] = split_k.model_copy(update={"partials": None})
+    if widened := [wanted[slot] for slot in operands if wanted[slot] != types[slot].dtype]:
+        use(F32 if F32 in widened else widened[0])
+    lacks_units = target.gfx is not None and not target.units
+    [request] = node.op.requests(types, node.options)
+    if request.scaling and (widened or not (lacks_units or has_unit(wanted))):
+        reasons.append(f"{target} has no unit for {request.scaling}")
+        wanted.update(scale_a=F32, scale_b=F32)
+        changes.update(group=request.scaling.group, instruction=instruction)
+    if not (lacks_units or has_unit(wanted)):
+        reasons.append(f"{target} has no unit for {request.a} x {request.b} into {request.accumulate}")
+        choices = [FORMATS["int8"]] if not request.a.is_float else [F32] if target.gfx else [F16, BF16, F32]
+        exact = [form for form in choices if all(holds(form, wanted[slot]) for slot in operands)]
+        if usable := [form for form in exact if has_unit(wanted | dict.fromkeys(operands, form), **plain_settings)]:
+            use(usable[0])
+        elif request.a.is_float:
+            use(F32)
+        else:
+            changes["instruction"] = "fma"
+            if not has_unit(wanted):
+                use(INT64 if request.accumulate == INT64 else INT32)
+                changes["instruction"] = "fma"
+    if "c" in wanted and "accumulate" in changes:
+        first = wanted[operands[0]]
+        wanted["c"] = F32 if first.is_float else INT64 if first.bits == 64 else INT32
+    return changes
