@@ -40,7 +40,8 @@ def units_page() -> str:
         NOTICE,
         "Every matrix unit of every built-in target. [Arithmetic](arithmetic.md) defines the families and their "
         "parameters,\nand [evidence](evidence.md) the last two columns. A default instruction is in bold. Every target "
-        "also has the IEEE\nchains `fma` and `mul_add`, and `ieee` has only those.",
+        "also has the IEEE\nchains `fma` and `mul_add`, and `ieee` has only those. So have gfx950, gfx1030, gfx1100 and gfx1200, whose\n"
+        "matrix units are not modelled: there a product must name one.",
     ]
     for target in (target for target in emu.targets().values() if target.units):
         rows = ["| Instruction | Operands | Into | Arithmetic | Evidence | Source |", "|---|---|---|---|---|---|"]

@@ -57,7 +57,7 @@ EXAMPLES = {
 }
 
 
-def example_kernel(op):
-    tensors, options = EXAMPLES[op]
+def example_kernel(op, example=None):
+    tensors, options = example or EXAMPLES[op]
     types = {spec.name: TensorType(spec.dtype, spec.shape) for spec in map(parse_spec, tensors.split())}
     return kernel_of_op(op, {"tensors": tuple(types.values())} if op == "concat" else types, options, list(types))

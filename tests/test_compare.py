@@ -16,7 +16,7 @@ def test_nan_payloads_count_only_where_the_target_defines_them(target, passes):
     assert emu.compare(from_bits([0x7FC00000], "f32"), from_bits([0x7FFFFFFF], "f32"), target=target).passed == passes
 
 
-@pytest.mark.parametrize("standard", ["bits", "ulp:max_ulp=99999999999", "allclose:atol=1e30"])
+@pytest.mark.parametrize("standard", ["bits", "ulp:max_ulp=99999999999", "allclose:atol=1e30", "rms:rms_tol=1e30"])
 def test_nan_never_matches_a_number(standard):
     number, nan = tensor([1], "f32"), tensor([np.nan], "f32")
     assert not emu.compare(nan, number, standard).passed
@@ -37,6 +37,13 @@ def test_allclose_agrees_with_numpy():
     for limits in ({}, {"rtol": 0, "atol": 1e-5}):
         report = emu.compare(actual, expected, "allclose", **limits).tensors[0]
         assert 0 < report.mismatches == (~np.isclose(actual, expected, **limits)).sum()
+
+
+def test_rms_is_migraphxs():
+    expected, actual = tensor([4, 0, 0, 0], "f32"), tensor([4, 0, 0, 0.5], "f32")
+    assert emu.compare(actual, expected, "rms").tensors[0].metrics == {"rms": 0.0625, "rms_tol": 1e-3}
+    assert [emu.compare(actual, expected, "rms", rms_tol=limit).passed for limit in (0.06, 0.0625)] == [False, True]
+    assert emu.compare(tensor(actual, "bf16"), expected, "rms").passed
 
 
 def test_a_mismatch_shows_the_count_the_places_the_values_and_a_histogram():
@@ -98,3 +105,8 @@ def test_the_model_is_not_evidence_about_hardware():
     assert "nothing about hardware" in str(emu.verify(dot, INPUTS, target="h100", backend="reference"))
     with pytest.raises(emu.EmuError, match="either the outputs"):
         emu.verify(dot, INPUTS, target="h100")
+
+
+def test_outputs_of_nothing_but_nan_prove_little():
+    inputs = INPUTS | {"a": tensor([np.nan, 1], "f16")}
+    assert "proves little" in str(emu.verify(dot, inputs, target="h100", backend="reference"))

@@ -9,6 +9,7 @@ from support import (
     edgy,
     normal,
     on_backend,
+    on_both,
     reported_cases,
     reported_tensors,
     same_bits,
@@ -130,3 +131,27 @@ def test_concat():
     same_bits(emu.concat([X, X[:, :1]], axis=1), np.concatenate([X, X[:, :1]], 1))
     with pytest.raises(emu.EmuError, match="same shape apart from axis 0"):
         emu.concat([X, X[:, :1]])
+
+
+@pytest.mark.parametrize("name", ["f64", "f32", "f16"])
+def test_whole_numbers_and_remainders_of_floats(name):
+    a, b = (x.ravel()[:200] for x in pairs(name))
+    a = np.concatenate([a[:-4], tensor([0.5, 1.5, -2.5, -0.25], name)])
+    for rounding, function in {
+        "nearest_even": np.rint,
+        "toward_zero": np.trunc,
+        "up": np.ceil,
+        "down": np.floor,
+    }.items():
+        same_bits(on_both("round", a, rounding=rounding), function(a), any_nan=True)
+    same_bits(on_both("remainder", a, b), np.remainder(a, b), any_nan=True)
+    same_bits(on_both("remainder", a, b, sign_of="a"), np.fmod(a, b), any_nan=True)
+
+
+def test_integer_division_and_wrapping():
+    a, b = tensor([7, -7, 7, -128], "int8"), tensor([2, 2, -2, -1], "int8")
+    assert emu.truncate_div(a, b).tolist() == [3, -3, -3, -128]
+    assert (emu.remainder(a, b).tolist(), emu.remainder(a, b, sign_of="a").tolist()) == ([1, 1, -1, 0], [1, -1, 1, 0])
+    assert (emu.wrap(a, "uint4").tolist(), emu.wrap(a, "uint16").tolist()) == ([7, 9, 7, 0], [7, 65529, 7, 65408])
+    with pytest.raises(emu.EmuError, match="divided by zero"):
+        emu.remainder(a, 0)

@@ -185,3 +185,15 @@ def test_torch_tensors_come_back_as_torch():
     assert emu.cast(a, "e4m3").dtype == torch.float8_e4m3fn
     with pytest.raises(emu.EmuError, match="on the device meta"):
         h100(a.to("meta"), a.T)
+
+
+def test_conv_is_a_matmul_by_channel_and_then_position():
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    x, w = spread(rng, "bf16", (2, 6, 7, 8), -6, 6), spread(rng, "bf16", (4, 3, 2, 3), -6, 6)
+    y = emu.conv(x, w, groups=2, strides=[2, 1], pads=[1, 2, 1, 2], dilations=[1, 2], target="h100")
+    columns = torch.nn.functional.unfold(torch.from_numpy(x.astype(np.float32)), (2, 3), (1, 2), (1, 2), (2, 1)).numpy()
+    expected = h100(
+        tensor(columns.reshape(2, 2, 18, -1), "bf16"), w.reshape(2, 2, 18), transpose_a=True, transpose_b=True
+    )
+    same_bits(y, expected.mT.reshape(2, 4, 4, 8))

@@ -54,6 +54,13 @@ def test_softmax_of_infinities_nan_and_nothing(block):
     assert [emu.softmax(empty, block=block).shape for empty in (x[:0], x[:, :0])] == [(0, 4), (5, 0)]
 
 
+def test_softmax_with_float16_steps():
+    x = normal(np.random.default_rng(0), "f16", (5, 40), 3)
+    parts = emu.exp(x - x.max(-1, keepdims=True))
+    expected = parts / sum_in_order(parts.astype(np.float32)).astype(np.float16)[:, None]
+    same_bits(on_both("softmax", x, intermediate="f16"), expected)
+
+
 def norm_by_steps(x, weight, bias, name, centred, **order):
     values, weight, bias, eps = (np.asarray(item).astype(dtype(name)) for item in (x, weight, bias, 1e-3))
 

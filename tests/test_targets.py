@@ -152,6 +152,7 @@ def test_a_printed_target_reads_back_with_its_arithmetic_but_not_its_evidence(na
     assert [(unit.a, unit.b, unit.arithmetic()) for unit in copy.units] == [
         (unit.a, unit.b, unit.arithmetic()) for unit in original.units
     ]
+    assert copy.gfx == original.gfx
     assert copy.default_instructions() == original.default_instructions()
     assert {unit.evidence for unit in copy.units} <= {"assumed"}
 

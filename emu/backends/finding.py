@@ -25,6 +25,7 @@ BUILT_IN = {
     "reference": "emu.backends.model:ReferenceBackend",
     "float64": "emu.backends.model:Float64Backend",
     "onednn": "emu.backends.onednn.backend:OneDnnBackend",
+    "onnxruntime": "emu.onnx.runtime:OnnxRuntimeBackend",
     "triton": "emu.triton.backend:TritonBackend",
 }
 

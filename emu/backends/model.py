@@ -1,6 +1,8 @@
 """The backends that are our own model. Their output is never evidence about hardware."""
 
+import functools
 from collections.abc import Mapping
+from typing import Any
 
 from emu.backends.base import Backend
 from emu.dtypes.formats import Array
@@ -9,7 +11,11 @@ from emu.isa.reference.machine import ReferenceMachine
 from emu.isa.target import Target
 from emu.isa.tuned import TunedMachine
 from emu.kernels.evaluate import evaluate, products_of, walk
-from emu.kernels.graph import Kernel
+from emu.kernels.graph import Kernel, Node
+
+
+def ideal_step(machine: IdealMachine, node: Node, args: dict[str, Any]) -> tuple[Array, ...]:
+    return node.op.evaluate(machine, node.op.map_tensors(args, machine.widened), node.options)
 
 
 class ModelBackend(Backend):
@@ -44,9 +50,5 @@ class Float64Backend(ModelBackend):
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
         machine = IdealMachine(target)
-        outputs = walk(
-            kernel,
-            inputs,
-            lambda node, args: node.op.evaluate(machine, node.op.map_tensors(args, machine.widened), node.options),
-        )
+        outputs = walk(kernel, inputs, functools.partial(ideal_step, machine))
         return {name: machine.widened(x) for name, x in outputs.items()}

@@ -83,7 +83,9 @@ def checked_outputs(
         except InputError as error:
             raise BackendError(f"output {name!r}: {error}") from None
         found, wanted = type_of(outputs[name]), types[name]
-        is_wrong = (found.dtype, found.rank) != (wanted.dtype, wanted.rank) or any(map(differ, found.shape, wanted.shape))
+        is_wrong = (found.dtype, found.rank) != (wanted.dtype, wanted.rank) or any(
+            map(differ, found.shape, wanted.shape)
+        )
         if is_wrong and not isinstance(backend, Float64Backend):
             raise BackendError(f"its output {name!r} is {found}, but the kernel gives {wanted}")
     return outputs

@@ -44,10 +44,11 @@ def verify(
         notes += backend_notes(context) + [NOT_HARDWARE] * context["is_model"]
     actual = check_outputs(kernel, outputs)
     defined = values_with_defined_nan(kernel, chip)
-    reports = [
-        judge(name, Pair(*as_arrays(name, actual[name], expected), name in defined), chosen)
-        for name, expected in EmuBackend().run(kernel, arrays, chip).items()
-    ]
+    reports = []
+    for name, expected in EmuBackend().run(kernel, arrays, chip).items():
+        reports.append(judge(name, Pair(*as_arrays(name, actual[name], expected), name in defined), chosen))
+        if (form := kernel.types[name].dtype).is_float and expected.size and form.is_nan(expected).mean() > 0.9:
+            notes.append(f"{name} is nearly all NaN in the model, so this proves little. Give other inputs or ranges")
     return Comparison(str(chosen), tuple(reports), tuple(notes), context)
 
 

@@ -27,6 +27,7 @@ def verify(
     backend: str | None,
     backend_options: list[str] | None,
     standard: str,
+    passes: list[str],
     as_json: bool,
 ) -> None:
     # These load the compiler, which `compare` does without.
@@ -38,6 +39,7 @@ def verify(
         raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
     find_standard(standard, {})
     chip, specs, job = find_target(target), [parse_spec(text) for text in outputs or ()], load_job(source)
+    job = job.lowered(chip, passes)
     tensors = read_outputs(job, specs) if specs else None
     runner = load_backend(backend, backend_options) if backend else None
     found = verifying.verify(job.kernel, job.inputs, tensors, target=chip, backend=runner, standard=standard)

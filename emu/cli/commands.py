@@ -11,11 +11,13 @@ from emu.cli.options import (
     Json,
     KernelOptions,
     Outputs,
+    Passes,
     Standard,
     Target,
     Targets,
     takes_kernel,
 )
+from emu.errors import InputError
 from emu.version import __version__
 
 app = Typer(
@@ -75,12 +77,16 @@ def run(
     save_inputs: Annotated[
         str | None, Option(metavar="FILE", help="Write the inputs, generated ones too, to give them to a device.")
     ] = None,
+    passes: Passes = None,
+    trace: Annotated[
+        bool, Option("--trace", help="Show each op's range, its error, and where overflow begins.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Run a kernel, and with several targets show how they differ."""
     from emu.cli.running import run
 
-    run(source, target, backend, backend_options, out, save_inputs, json)
+    run(source, target, backend, backend_options, out, save_inputs, passes or [], trace, json)
 
 
 @app.command()
@@ -92,12 +98,41 @@ def verify(
     backend: Annotated[str | None, Option(metavar="B", help=f"In place of --outputs. {BACKENDS}")] = None,
     backend_options: BackendOptions = None,
     standard: Standard = "bits",
+    passes: Passes = None,
+    per_op: Annotated[
+        bool, Option("--per-op", help="Run each op on the model's inputs to it; name the first that fails.")
+    ] = False,
+    bisect: Annotated[
+        bool, Option("--bisect", help="Find that op by cutting the graph, which keeps the backend's fusions.")
+    ] = False,
+    out: Annotated[str, Option(metavar="DIR", help="Where those two write the op that fails.")] = "emu-failure",
     json: Json = False,
 ) -> None:
     """Check a device's outputs against the target's bits."""
     from emu.cli.checking import verify
 
-    verify(source, target, outputs, backend, backend_options, standard, json)
+    if not (per_op or bisect):
+        return verify(source, target, outputs, backend, backend_options, standard, passes or [], json)
+    if outputs or not backend or (per_op and bisect):
+        raise InputError("give one of --per-op and --bisect, with a --backend to run and no --outputs")
+    from emu.cli.locating import locate
+
+    locate(source, target, backend, backend_options, standard, passes or [], bisect, out, json)
+
+
+@app.command()
+@takes_kernel
+def lower(
+    source: KernelOptions,
+    target: Targets,
+    passes: Passes = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="Write the new kernel, as .toml or .json.")] = None,
+    json: Json = False,
+) -> None:
+    """Rewrite a kernel as a compiler would, by default with legalize."""
+    from emu.cli.lowering import lower
+
+    lower(source, target, passes or ["legalize"], out, json)
 
 
 @app.command()

@@ -15,12 +15,14 @@ from emu.dtypes.files import is_raw
 from emu.dtypes.formats import Array
 from emu.dtypes.tensors import as_array
 from emu.errors import InputError, brief, located, unknown
+from emu.isa.target import Target
 from emu.kernels.evaluate import bind_dimensions
 from emu.kernels.files import load
 from emu.kernels.graph import Kernel, kernel_of_op
 from emu.kernels.inputs import Range, complete_inputs
 from emu.kernels.registry import find_op
 from emu.kernels.types import TensorType, type_of
+from emu.passes.lowering import lower
 
 
 class Job(NamedTuple):
@@ -29,14 +31,24 @@ class Job(NamedTuple):
     generated: list[str]
     seed: int
 
+    def lowered(self, target: Target, passes: Sequence[str]) -> "Job":
+        return self._replace(kernel=lower(self.kernel, target=target, passes=passes)) if passes else self
+
     def notes(self) -> list[str]:
         return [f"generated from seed {self.seed}: {', '.join(self.generated)}"] if self.generated else []
 
 
 def load_job(options: KernelOptions) -> Job:
+    kernel, given, lengths = load_kernel(options)
+    ranges = {name: _range(name, text) for name, text in pairs("--range", options.ranges, "a=-1:1").items()}
+    inputs = complete_inputs(kernel, given, lengths, options.seed, ranges)
+    return Job(kernel.specialised(inputs), inputs, [name for name in inputs if name not in given], options.seed)
+
+
+def load_kernel(options: KernelOptions) -> tuple[Kernel, dict[str, Array], dict[str, int]]:
+    """With the inputs that files give, and the lengths that are known."""
     specs = [parse_spec(text) for text in options.inputs or ()]
     lengths = {name: _length(name, text) for name, text in pairs("--dim", options.dimensions, "M=64").items()}
-    ranges = {name: _range(name, text) for name, text in pairs("--range", options.ranges, "a=-1:1").items()}
     wanted = {
         spec.name: TensorType(spec.dtype, spec.shape or ())
         for spec in specs
@@ -58,8 +70,7 @@ def load_job(options: KernelOptions) -> Job:
         kernel = _one_op(options, specs, given, wanted)
         _check_dimension_names(kernel, lengths)
         given = {name: x for name, x in given.items() if name in kernel.inputs}
-    inputs = complete_inputs(kernel, given, lengths, options.seed, ranges)
-    return Job(kernel, inputs, [name for name in inputs if name not in given], options.seed)
+    return kernel, given, lengths
 
 
 def load_backend(spec: str, options: Iterable[str] | None) -> Backend:

@@ -12,11 +12,19 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Target = Annotated[str, Option("--target", metavar="T", help="A chip's name, or a target file. See `emu targets`.")]
 Targets = Annotated[list[str], Option("--target", metavar="T...", help="Chips' names, or target files.")]
 Standard = Annotated[
-    str, Option("--standard", metavar="S", help="bits, ulp or allclose, with any limits: ulp:max_ulp=2.")
+    str, Option("--standard", metavar="S", help="bits, ulp, allclose or rms, with any limits: ulp:max_ulp=2.")
 ]
 BACKENDS = "A name that `emu targets` lists, FILE.py:NAME or exec:PROGRAM."
 BackendOptions = Annotated[
     list[str] | None, Option("--backend-option", metavar="KEY=VALUE...", help="Such as device=1 or engine=gpu.")
+]
+Passes = Annotated[
+    list[str] | None,
+    Option(
+        "--pass",
+        metavar="NAME...",
+        help="legalize, to-f16, to-bf16, to-tf32, fold-qdq, ocp-to-fnuz or fuse-scale-softmax.",
+    ),
 ]
 Outputs = Annotated[
     list[str] | None,
@@ -26,7 +34,7 @@ Outputs = Annotated[
 
 @dataclasses.dataclass(frozen=True)
 class KernelOptions:
-    kernel: Annotated[str, Argument(metavar="KERNEL", help="A kernel file, or the name of one op.")]
+    kernel: Annotated[str, Argument(metavar="KERNEL", help="A kernel file, an ONNX model, or the name of one op.")]
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE...", help="An option of the op that KERNEL names.")
     ] = None

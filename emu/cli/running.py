@@ -12,6 +12,7 @@ from emu.check.evidence import evidence_lines
 from emu.check.pair import as_float64
 from emu.check.provenance import backend_notes, provenance_of
 from emu.check.report import decimal
+from emu.check.tracing import findings, trace_ops
 from emu.cli import terminal
 from emu.cli.job import load_backend, load_job
 from emu.cli.options import KernelOptions
@@ -57,21 +58,26 @@ def run(
     backend_options: list[str] | None,
     out: str | None,
     save_inputs: str | None,
+    passes: list[str],
+    trace: bool,
     as_json: bool,
 ) -> None:
     targets, backend, job = find_targets(target_texts), load_backend(backend_spec, backend_options), load_job(source)
-    for target in targets:
-        products_of(job.kernel, target)
-        check_support(backend, job.kernel, target)
+    if trace and backend.name != "emu":
+        raise InputError("--trace follows the model. To find the op at which a backend differs, use verify --per-op")
+    kernels = {target: job.lowered(target, passes).kernel for target in targets}
+    for target, kernel in kernels.items():
+        products_of(kernel, target)
+        check_support(backend, kernel, target)
     paths = paths_for(out, targets)
     input_files = {} if save_inputs is None else _files_for(as_path(save_inputs), list(job.inputs))
     output_files = [{} if path is None else _files_for(path, list(job.kernel.outputs)) for path in paths]
     if any(path.resolve() in map(Path.resolve, input_files) for files in output_files for path in files):
         raise InputError("--out and --save-inputs name the same file")
     results, facts = [], []
-    for target in targets:
-        results.append(run_backend(backend, job.kernel, job.inputs, target))
-        facts.append(provenance_of(job.kernel, job.inputs, target, backend))
+    for target, kernel in kernels.items():
+        results.append(run_backend(backend, kernel, job.inputs, target))
+        facts.append(provenance_of(kernel, job.inputs, target, backend))
     written = [(input_files, job.inputs, None), *zip(output_files, results, facts, strict=True)]
     for files, tensors, provenance in written:
         for path, names in files.items():
@@ -80,12 +86,16 @@ def run(
         provenance | {"outputs": {name: _summary(x, results[0][name]) for name, x in outputs.items()}}
         for provenance, outputs in zip(facts, results, strict=True)
     ]
+    traces = [trace_ops(kernel, job.inputs, target) for target, kernel in kernels.items() if trace]
+    for found, steps in zip(runs, traces, strict=False):
+        found["trace"] = {"ops": [step._asdict() for step in steps], "findings": findings(steps)}
     file_names = [str(path) for files, _, _ in written for path in files]
     if as_json:
         terminal.show_json({"runs": runs, "generated": job.generated, "seed": job.seed, "files": file_names})
     else:
         lines = _one_target(runs[0]) if len(runs) == 1 else _several_targets(runs)
-        terminal.show(*lines, *job.notes(), *(f"wrote {name}" for name in file_names))
+        traced = [line for found in runs if trace for line in _trace(found)]
+        terminal.show(*traced, *lines, *job.notes(), *(f"wrote {name}" for name in file_names))
 
 
 def _files_for(path: Path, names: list[str]) -> dict[Path, list[str]]:
@@ -120,6 +130,21 @@ def _summary(x: Array, first: Array) -> dict[str, Any]:
         "differing_from_first": difference.differing,
         "max_ulp_from_first": difference.max_ulp,
     }
+
+
+def _trace(found: dict[str, Any]) -> list[str]:
+    rows = [
+        [
+            step["name"],
+            step["op"],
+            step["type"],
+            *(f"{step[key]:.4g}" for key in ("least", "greatest", "error")),
+            step["event"] or "",
+        ]
+        for step in found["trace"]["ops"]
+    ]
+    header = [f"value on {found['target']}", "op", "type", "least", "greatest", "error against float64", ""]
+    return [*terminal.table(header, rows), "", *found["trace"]["findings"], ""]
 
 
 def _title(name: str, summary: dict[str, Any]) -> str:

@@ -33,7 +33,10 @@ def to_toml(target: Target) -> str:
     defaults = {str(form): instruction for form, instruction in target.default_instructions().items()}
     head = {"version": VERSION, "name": f"my-{target.name}", "description": target.description}
     units = [_borrowed(unit, target).model_dump(exclude_none=True) for unit in target.units]
-    sections = [toml_lines(head | {"defines_nan": target.defines_nan} | ({"gfx": target.gfx} if target.gfx else {})), f"[defaults]\n{toml_lines(defaults)}"]
+    sections = [
+        toml_lines(head | {"defines_nan": target.defines_nan} | ({"gfx": target.gfx} if target.gfx else {})),
+        f"[defaults]\n{toml_lines(defaults)}",
+    ]
     return "\n".join(sections + [f"[[units]]\n{toml_lines(unit)}" for unit in units])
 
 
@@ -93,7 +96,11 @@ def _inherit(base: Target, fields: dict[str, Any]) -> dict[str, Any]:
     own_types = {form for unit in own.units for form in unit.a if not unit.scaling}
     inherited = {form: name for form, name in base.default_instructions().items() if form not in own_types}
     chosen = Target.parse({"name": own.name, "units": units, "defaults": fields.get("defaults", {})}).defaults
-    return {"defines_nan": base.defines_nan, "gfx": base.gfx} | fields | {"units": units, "defaults": inherited | dict(chosen)}
+    return (
+        {"defines_nan": base.defines_nan, "gfx": base.gfx}
+        | fields
+        | {"units": units, "defaults": inherited | dict(chosen)}
+    )
 
 
 def _borrowed(unit: Unit, owner: Target) -> Unit:

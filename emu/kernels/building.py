@@ -22,7 +22,9 @@ class UnknownValueError(Exception):
 class Builder(Trace):
     """Values that are given no name are called after `stem`. No such name is one of `reserved`."""
 
-    def __init__(self, inputs: Mapping[str, TensorType], reserved: Iterable[str], known: Mapping[str, Array] | None = None) -> None:
+    def __init__(
+        self, inputs: Mapping[str, TensorType], reserved: Iterable[str], known: Mapping[str, Array] | None = None
+    ) -> None:
         super().__init__(dict(inputs))
         self.stem = "value"
         self.symbols = {name: Symbol(self, name) for name in inputs}
@@ -81,7 +83,9 @@ class Builder(Trace):
         def final(name: str) -> str:
             return self._chosen_names.get(name, name)
 
-        nodes = [node.renamed(final) for node in needed_nodes(self.nodes, [self.symbols[name].name for name in outputs])]
+        nodes = [
+            node.renamed(final) for node in needed_nodes(self.nodes, [self.symbols[name].name for name in outputs])
+        ]
         sources = {name: final(self.symbols[name].name) for name in outputs}
         nodes += [Node.make(name, "identity", [source]) for name, source in sources.items() if name != source]
         used = {*sources.values(), *(name for node in nodes for name in node.sources())}

@@ -37,7 +37,9 @@ class DeferredKernel(Kernel):
                 found = self._graphs.get(key) or self.build(types, values)
             except UnknownValueError as error:
                 if error.name is None or isinstance(inputs[error.name], TensorType):
-                    cause = f"the values of the input {error.name!r}, which must be given" if error.name else "a product"
+                    cause = (
+                        f"the values of the input {error.name!r}, which must be given" if error.name else "a product"
+                    )
                     raise InputError(f"a shape or a setting in the model depends on {cause}") from None
                 self._valued = (*self._valued, error.name)
             else:
@@ -48,7 +50,10 @@ class DeferredKernel(Kernel):
     def sample(self) -> Kernel:
         errors = []
         for length in _SAMPLE_LENGTHS:
-            sized = {name: found.with_shape([n if isinstance(n, int) else length for n in found.shape]) for name, found in self._inputs.items()}
+            sized = {
+                name: found.with_shape([n if isinstance(n, int) else length for n in found.shape])
+                for name, found in self._inputs.items()
+            }
             try:
                 return self.specialised(sized)
             except InputError as error:

@@ -72,10 +72,10 @@ def evaluate(kernel: Kernel, inputs: Mapping[str, Array], machine: Machine) -> d
 def walk(kernel: Kernel, inputs: Mapping[str, Array], step: Step) -> dict[str, Array]:
     """Call `step` on each op and its arguments. A value is freed after its last use."""
     types = kernel.types_for(inputs)
-    last_uses = _last_uses(kernel)
-    _require_memory(kernel, types, last_uses)
+    finishing = last_uses(kernel)
+    _require_memory(kernel, types, finishing)
     values = {**kernel.constants, **inputs}
-    for node, finished in zip(kernel.nodes, last_uses, strict=True):
+    for node, finished in zip(kernel.nodes, finishing, strict=True):
         with located(node):
             values.update(zip(node.names, step(node, node.arguments(values)), strict=True))
         for name in finished:
@@ -86,7 +86,7 @@ def walk(kernel: Kernel, inputs: Mapping[str, Array], step: Step) -> dict[str, A
     return outputs
 
 
-def _last_uses(kernel: Kernel) -> list[list[str]]:
+def last_uses(kernel: Kernel) -> list[list[str]]:
     needed = {*kernel.outputs, *kernel.inputs, *kernel.constants}
     found = []
     for node in reversed(kernel.nodes):
@@ -95,9 +95,9 @@ def _last_uses(kernel: Kernel) -> list[list[str]]:
     return found[::-1]
 
 
-def _require_memory(kernel: Kernel, types: dict[str, TensorType], last_uses: list[list[str]]) -> None:
+def _require_memory(kernel: Kernel, types: dict[str, TensorType], finishing: list[list[str]]) -> None:
     live, peak, what = 0, 0, ""
-    for node, finished in zip(kernel.nodes, last_uses, strict=True):
+    for node, finished in zip(kernel.nodes, finishing, strict=True):
         live += sum(types[name].known_bytes for name in node.names)
         if live > peak:
             peak, what = live, f"{node}, which gives {types[node.names[0]]},"

@@ -76,7 +76,10 @@ def bound(declared: TensorType, lengths: Mapping[str, int]) -> TensorType:
 
 def domains(kernel: Kernel, types: Mapping[str, TensorType]) -> dict[str, Range]:
     """Where each input should lie for the ops that read it, directly or after it has been moved about."""
-    found: dict[str, Range] = {}
+    # Nothing else marks a model's attention mask, and other values make its outputs NaN.
+    found: dict[str, Range] = {
+        name: (0, 1) for name in kernel.inputs if "mask" in name.lower() and types[name].dtype.kind == "int"
+    }
     for node in reversed(kernel.nodes):
         wanted: list[tuple[object, Range]] = []
         if node.op.domain:

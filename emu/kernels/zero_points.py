@@ -22,4 +22,11 @@ def integer_matmul(a: Any, b: Any, a_zero: Any, b_zero: Any) -> Any:
     def depth() -> Any:
         return ops.sum(ops.equal(column := ops.cast(ops.slice(b, 0, 1, axis=-1), "int8"), column), -2, keepdims=True)
 
-    return corrected(ops.matmul(a, b), lambda: ops.sum(a, -1, keepdims=True), lambda: ops.sum(b, -2, keepdims=True), depth, a_zero, b_zero)
+    return corrected(
+        ops.matmul(a, b),
+        lambda: ops.sum(a, -1, keepdims=True),
+        lambda: ops.sum(b, -2, keepdims=True),
+        depth,
+        a_zero,
+        b_zero,
+    )

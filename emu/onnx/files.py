@@ -28,7 +28,7 @@ def array_of(tensor: Any) -> Array:
     if external_data_helper.uses_external_data(tensor):
         raise InputError(f"the tensor {tensor.name!r} has external data that has not been loaded")
     try:
-        x = numpy_helper.to_array(tensor).view(form.dtype)
+        x: Array = numpy_helper.to_array(tensor).view(form.dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"the tensor {tensor.name!r} is damaged: {error}") from None
     x.flags.writeable = False
@@ -42,6 +42,17 @@ def _parse(path: Path, message: Any, what: str) -> Any:
             message.ParseFromString(file.read())
         except DecodeError:
             raise InputError(f"not an ONNX {what}; it may be cut short or damaged") from None
+    waiting = [message]
+    while waiting:
+        part = waiting.pop()
+        for field in part.DESCRIPTOR.fields:
+            if field.type == field.TYPE_STRING or (
+                field.type == field.TYPE_MESSAGE and (field.is_repeated or part.HasField(field.name))
+            ):
+                items = getattr(part, field.name) if field.is_repeated else [getattr(part, field.name)]
+                if any(isinstance(item, bytes) for item in items):
+                    raise InputError(f"the ONNX {what} is damaged: a {field.name} in it is not UTF-8 text")
+                waiting += items if field.type == field.TYPE_MESSAGE else ()
     return message
 
 
@@ -90,4 +101,6 @@ def _inside_or_beside(folder: Path, location: str) -> Path:
     try:
         return inside(folder, location)
     except InputError:
-        raise InputError(f"{location!r} is outside the model's folder. Put a copy, not a link, beside the model") from None
+        raise InputError(
+            f"{location!r} is outside the model's folder. Put a copy, not a link, beside the model"
+        ) from None

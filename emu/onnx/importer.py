@@ -28,7 +28,9 @@ def import_model(model: Any) -> Kernel:
     try:
         return _build(model, inputs, {})
     except (NeedsLengthsError, UnknownValueError):
-        return DeferredKernel(inputs, tuple(entry.name for entry in model.graph.output), functools.partial(_build, model))
+        return DeferredKernel(
+            inputs, tuple(entry.name for entry in model.graph.output), functools.partial(_build, model)
+        )
 
 
 def _versions(owner: Any) -> dict[str, int]:
@@ -46,16 +48,24 @@ def _check_operators(model: Any) -> None:
     opset, newest = _versions(model).get("", 0), onnx.defs.onnx_opset_version()
     changed = [node for node in model.graph.node if opset < OLDEST_OPSET and not _is_same_in_oldest(node, opset)]
     if changed or opset > newest:
-        raise UnsupportedError(f"the model has opset {opset}, but {OLDEST_OPSET} to {newest} are imported. Convert it with onnx.version_converter")
+        raise UnsupportedError(
+            f"the model has opset {opset}, but {OLDEST_OPSET} to {newest} are imported. "
+            "Convert it with onnx.version_converter"
+        )
     own = {(function.domain, function.name) for function in model.functions}
     lacking: dict[str, list[str]] = {}
     for node in (node for owner in (model.graph, *model.functions) for node in owner.node):
         schema = _schema(node, opset)
-        is_known = schema and (node.op_type in OPERATORS or schema.has_function or schema.has_context_dependent_function)
+        is_known = schema and (
+            node.op_type in OPERATORS or schema.has_function or schema.has_context_dependent_function
+        )
         if not is_known and (node.domain, node.op_type) not in own:
             lacking.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(repr(_label(node)))
     if lacking:
-        lines = [f"  {name}: {', '.join(nodes[:8])}{f' and {len(nodes) - 8} more' * (len(nodes) > 8)}" for name, nodes in lacking.items()]
+        lines = [
+            f"  {name}: {', '.join(nodes[:8])}{f' and {len(nodes) - 8} more' * (len(nodes) > 8)}"
+            for name, nodes in lacking.items()
+        ]
         raise UnsupportedError("\n".join(["these operators are not imported:", *lines]))
 
 
@@ -73,7 +83,9 @@ def _declared_type(entry: Any) -> TensorType:
         if not entry.type.tensor_type.HasField("shape"):
             raise UnsupportedError("it is not a tensor of known rank. Sequences and optionals are not imported")
         shape = [
-            length.dim_value if length.HasField("dim_value") and length.dim_value >= 0 else length.dim_param or f"{entry.name}_{axis}"
+            length.dim_value
+            if length.HasField("dim_value") and length.dim_value >= 0
+            else length.dim_param or f"{entry.name}_{axis}"
             for axis, length in enumerate(entry.type.tensor_type.shape.dim)
         ]
         return TensorType(format_of_code(entry.type.tensor_type.elem_type), tuple(shape))
@@ -98,7 +110,9 @@ def _build(model: Any, inputs: Mapping[str, TensorType], values: Mapping[str, Ar
         for node in graph.node:
             builder.stem = next(filter(is_name, node.output), "value")
             with located(f"node {_label(node)!r} ({node.op_type})"):
-                for name, symbol in _import_node(model, builder, node, scope, {}, _versions(model).get("", 0), 0).items():
+                for name, symbol in _import_node(
+                    model, builder, node, scope, {}, _versions(model).get("", 0), 0
+                ).items():
                     define(name, symbol)
     outputs = [entry.name for entry in graph.output]
     if missing := [name for name in outputs if name not in builder.symbols]:
@@ -107,13 +121,21 @@ def _build(model: Any, inputs: Mapping[str, TensorType], values: Mapping[str, Ar
 
 
 def _import_node(
-    model: Any, builder: Builder, node: Any, scope: Mapping[str, Symbol], outer: Mapping[str, Any], opset: int, depth: int
+    model: Any,
+    builder: Builder,
+    node: Any,
+    scope: Mapping[str, Symbol],
+    outer: Mapping[str, Any],
+    opset: int,
+    depth: int,
 ) -> dict[str, Symbol]:
     """`outer` has the attributes of the call whose body the node is in."""
     if missing := [name for name in node.input if name and name not in scope]:
         raise InputError(f"its input {missing[0]!r} is not computed before it")
     operands, schema = [scope.get(name) if name else None for name in node.input], _schema(node, opset)
-    function = next((found for found in model.functions if (found.domain, found.name) == (node.domain, node.op_type)), None)
+    function = next(
+        (found for found in model.functions if (found.domain, found.name) == (node.domain, node.op_type)), None
+    )
     defaults = [item.default_value for item in schema.attributes.values() if item.default_value.type] if schema else []
     attributes = {item.name: item for item in (function.attribute_proto if function else defaults)}
     for item in node.attribute:
@@ -127,7 +149,9 @@ def _import_node(
         except (TypeError, KeyError, IndexError, AttributeError, ZeroDivisionError, ValueError) as error:
             if isinstance(error, InputError):
                 raise
-            raise InputError(f"its inputs or attributes are not valid for it ({type(error).__name__}: {error})") from None
+            raise InputError(
+                f"its inputs or attributes are not valid for it ({type(error).__name__}: {error})"
+            ) from None
     if results is None:
         if depth >= MAX_FUNCTION_DEPTH:
             raise InputError(f"functions call each other more than {MAX_FUNCTION_DEPTH} deep")
@@ -137,23 +161,37 @@ def _import_node(
             present = onnx.NodeProto()
             present.CopyFrom(step)
             present.input[:] = ["" if name in function.input and name not in inner else name for name in step.input]
-            inner |= _import_node(model, builder, present, inner, attributes, _versions(function).get("", opset), depth + 1)
+            inner |= _import_node(
+                model, builder, present, inner, attributes, _versions(function).get("", opset), depth + 1
+            )
         results = [inner.get(name) for name in function.output]
     results = list(results) if isinstance(results, list | tuple) else [results]
     if any(name and x is None for name, x in zip(node.output, results + [None] * len(node.output), strict=False)):
         raise InputError(f"it has {len(node.output)} outputs, which is more than it can give")
-    return {name: x if isinstance(x, Symbol) else builder.constant(x) for name, x in zip(node.output, results, strict=False) if name}
+    return {
+        name: x if isinstance(x, Symbol) else builder.constant(x)
+        for name, x in zip(node.output, results, strict=False)
+        if name
+    }
 
 
 def _attribute(item: Any) -> Any:
     value = onnx.helper.get_attribute_value(item)
-    return array_of(value) if isinstance(value, onnx.TensorProto) else value.decode(errors="replace") if isinstance(value, bytes) else value
+    return (
+        array_of(value)
+        if isinstance(value, onnx.TensorProto)
+        else value.decode(errors="replace")
+        if isinstance(value, bytes)
+        else value
+    )
 
 
 def _body(schema: Any, node: Any, attributes: Mapping[str, Any], operands: Sequence[Symbol | None], opset: int) -> Any:
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
         raise UnsupportedError(f"it needs the operator {node.op_type}, which is not imported")
-    versions = schema.function_opset_versions if schema.has_function else schema.context_dependent_function_opset_versions
+    versions = (
+        schema.function_opset_versions if schema.has_function else schema.context_dependent_function_opset_versions
+    )
     version = max([number for number in versions if number <= opset] or [min(versions)])
     if schema.has_function:
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
@@ -162,7 +200,9 @@ def _body(schema: Any, node: Any, attributes: Mapping[str, Any], operands: Seque
         whole.attribute.append(item)
         whole.attribute[-1].name = key
     types = [onnx.TypeProto() if x is None else type_proto(TensorType(format_of(x.dtype), x.shape)) for x in operands]
-    text = schema.get_context_dependent_function_with_opset_version(version, whole.SerializeToString(), [item.SerializeToString() for item in types])
+    text = schema.get_context_dependent_function_with_opset_version(
+        version, whole.SerializeToString(), [item.SerializeToString() for item in types]
+    )
     if not (body := onnx.FunctionProto.FromString(text)).node:
         raise UnsupportedError("ONNX has no function body for it with these inputs and attributes")
     return body

@@ -40,10 +40,14 @@ class Backend(base.Backend):  # type: ignore[misc]
         return PreparedModel(import_model(model), target)
 
     @classmethod
-    def run_node(cls, node: Any, inputs: Sequence[Any], device: str = "CPU", outputs_info: Any = None, **keywords: Any) -> Any:
+    def run_node(
+        cls, node: Any, inputs: Sequence[Any], device: str = "CPU", outputs_info: Any = None, **keywords: Any
+    ) -> Any:
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         declared = [onnx.helper.make_value_info(name, type_proto(type_of(x))) for name, x in arrays.items()]
-        graph = onnx.helper.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=name) for name in node.output if name])
+        graph = onnx.helper.make_graph(
+            [node], "node", declared, [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        )
         opset = onnx.helper.make_opsetid("", keywords.pop("opset_version", onnx.defs.onnx_opset_version()))
         return cls.prepare(onnx.helper.make_model(graph, opset_imports=[opset]), device, **keywords).run(arrays)
 

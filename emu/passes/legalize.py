@@ -5,6 +5,7 @@ from typing import Any
 
 import pydantic
 
+from emu.dtypes.cast import converted
 from emu.dtypes.formats import BF16, F16, F32, F64, FORMATS, INT32, INT64, UINT8, Format
 from emu.errors import UnsupportedError
 from emu.isa.selection import holds, select
@@ -45,7 +46,10 @@ class Legalize(Pass):
         types, reasons = node.argument_types(rewrite.old.types), list[str]()
         wanted = node.op.map_tensors(types, lambda found: found.dtype)
         for slot, forms in wanted.items():
-            legal = [self._legal(node.op.name, slot, form, target, reasons) for form in (forms if isinstance(forms, tuple) else [forms])]
+            legal = [
+                self._legal(node.op.name, slot, form, target, reasons)
+                for form in (forms if isinstance(forms, tuple) else [forms])
+            ]
             wanted[slot] = legal[0]
         changes = _for_the_unit(node, types, wanted, target, reasons) if node.op.products else {}
         if not reasons:
@@ -54,12 +58,17 @@ class Legalize(Pass):
         args = {}
         for slot, given in rewrite.args(node).items():
             if is_number(given):  # It keeps the value that it had in the old type.
-                given = rewrite.constant(numbers[slot])
+                given = rewrite.constant(converted(numbers[slot], wanted[slot]))
             items = [rewrite.converted(item, wanted[slot]) for item in (given if isinstance(given, tuple) else [given])]
             args[slot] = tuple(items) if isinstance(given, tuple) else items[0]
+        if node.options.get("intermediate") == BF16 and target.gfx == "gfx1030":
+            changes["intermediate"] = None
         results = rewrite.emit(node, args, **changes)
-        rewrite.changed(node.names[0], f"{node.op.name} runs on {', '.join(dict.fromkeys(map(str, wanted.values())))}: {'; '.join(dict.fromkeys(reasons))}")
-        return tuple(rewrite.converted(x, rewrite.old.types[name].dtype) for x, name in zip(results, node.names, strict=True))
+        forms = ", ".join(dict.fromkeys(str(form) for slot, form in wanted.items() if slot != "indices"))
+        rewrite.changed(node.names[0], f"{node.op.name} runs on {forms}: {'; '.join(dict.fromkeys(reasons))}")
+        return tuple(
+            rewrite.converted(x, rewrite.old.types[name].dtype) for x, name in zip(results, node.names, strict=True)
+        )
 
     def _legal(self, op: str, slot: str, form: Format, target: Target, reasons: list[str]) -> Format:
         if self.narrow_64_bit and form in _NARROWED:
@@ -72,14 +81,17 @@ class Legalize(Pass):
             form == BF16 and gfx == "gfx1030",
             op in _WITH_FEW_TYPES and slot != "indices" and form not in _FEW_TYPES,
             op.endswith("_pool") and (is_fp8 or form == UINT8),
-            slot in tuple(_MULTIPLIED.get(op, "")) and (form in _NOT_MULTIPLIED or (is_fp8 and form not in fp8_types(gfx))),
+            slot in tuple(_MULTIPLIED.get(op, ""))
+            and (form in _NOT_MULTIPLIED or (is_fp8 and form not in fp8_types(gfx))),
         ]
         if any(lacking):
             reasons.append(f"{gfx} has no {form}" + ("" if lacking[0] else f" {op}"))
         return F32 if any(lacking) else form
 
 
-def _for_the_unit(node: Node, types: dict[str, Any], wanted: dict[str, Format], target: Target, reasons: list[str]) -> dict[str, Any]:
+def _for_the_unit(
+    node: Node, types: dict[str, Any], wanted: dict[str, Format], target: Target, reasons: list[str]
+) -> dict[str, Any]:
     """Settles the types of a product's operands in `wanted`, and returns the options that must change with them."""
     operands = _MULTIPLIED[node.op.name]
     changes: dict[str, Any] = {}
@@ -87,7 +99,9 @@ def _for_the_unit(node: Node, types: dict[str, Any], wanted: dict[str, Format], 
     def has_unit(forms: dict[str, Format], **more: Any) -> bool:
         retyped = {slot: TensorType(forms[slot], found.shape) for slot, found in types.items()}
         try:
-            return all(select(target, *request) for request in node.op.requests(retyped, {**node.options, **changes, **more}))
+            return all(
+                select(target, *request) for request in node.op.requests(retyped, {**node.options, **changes, **more})
+            )
         except UnsupportedError:
             return False
 
@@ -96,7 +110,9 @@ def _for_the_unit(node: Node, types: dict[str, Any], wanted: dict[str, Format], 
         changes.update(plain_settings)
 
     instruction = node.options["instruction"] if node.options["instruction"] in IEEE_CHAINS else None
-    plain_settings = {key: None for key in ("accumulate", "weight_dtype") if key in node.options} | {"instruction": instruction}
+    plain_settings = {key: None for key in ("accumulate", "weight_dtype") if key in node.options} | {
+        "instruction": instruction
+    }
     if (split_k := node.options.get("split_k")) and split_k.partials and not split_k.partials.is_float:
         plain_settings["split_k"] = split_k.model_copy(update={"partials": None})
     if widened := [wanted[slot] for slot in operands if wanted[slot] != types[slot].dtype]:

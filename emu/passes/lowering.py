@@ -36,7 +36,9 @@ def lower(kernel: Kernel, *, target: TargetLike, passes: Sequence[str] = ("legal
     chosen, chip = list(map(find_pass, [passes] if isinstance(passes, str) else passes)), find_target(target)
     if isinstance(check_kernel(kernel), DeferredKernel):
         assert isinstance(kernel, DeferredKernel)
-        return DeferredKernel(kernel.inputs, kernel.outputs, functools.partial(_build_and_apply, kernel.build, chosen, chip))
+        return DeferredKernel(
+            kernel.inputs, kernel.outputs, functools.partial(_build_and_apply, kernel.build, chosen, chip)
+        )
     return _apply(kernel, chosen, chip)
 
 

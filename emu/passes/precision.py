@@ -41,7 +41,9 @@ class ToNarrow(Pass):
                 elif slot in _STAYS_WIDE or node.op.name in _NEEDS_FLOAT32:
                     args[slot] = given if is_number(given) else rewrite.converted(given, F32)
                 elif is_number(given):
-                    args[slot] = rewrite.constant(self._clamped(rewrite, f"a number in {node.names[0]}", scalar(given, F32)))
+                    args[slot] = rewrite.constant(
+                        self._clamped(rewrite, f"a number in {node.names[0]}", scalar(given, F32))
+                    )
                 else:
                     args[slot] = narrowed(node.args[slot], given)
             changes = {"input_precision": None} if node.options.get("input_precision") else {}
@@ -55,12 +57,14 @@ class ToNarrow(Pass):
             return tuple(results)
 
         rewrite.apply(replace)
-        return rewrite.kernel(kernel.outputs), rewrite.notes
+        routine = f"runs in {self.form}"  # What happened to constants matters more, so it comes first.
+        return rewrite.kernel(kernel.outputs), sorted(rewrite.notes, key=lambda note: note.text.endswith(routine))
 
     def _clamped(self, rewrite: Rewrite, name: str, x: Array) -> Array:
         rounded = cast_array(x, self.form)
         if (overflows := np.isinf(rounded) & np.isfinite(x)).any():
-            rewrite.changed(name, f"{overflows.sum():,} element(s) up to {abs(x[overflows]).max():.6g} would overflow, and are clamped to {self.form.largest:.6g}")
+            found = f"{overflows.sum():,} element(s) up to {abs(x[overflows]).max():.6g}"
+            rewrite.changed(name, f"{found} would overflow, and are clamped to {self.form.largest:.6g}")
             return np.where(overflows, cast_array(x, self.form, SATURATING), rounded)
         if x.any() and not rounded.any():
             rewrite.changed(name, f"it is at most {abs(x).max():.6g}, and so becomes zero")
@@ -78,7 +82,7 @@ class ToBf16(ToNarrow):
 class ToTf32(Pass):
     name = "to-tf32"
 
-    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> tuple[Symbol, ...] | None:
+    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> Any:
         requests = node.op.requests(node.argument_types(rewrite.old.types), node.options)
         if not requests or "input_precision" not in node.options:
             return None

@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-
 from emu.dtypes.formats import E4M3, F32, INT32, Format
 from emu.isa.target import Target
 from emu.kernels.graph import Node
 from emu.kernels.op import is_number, scalar
-from emu.kernels.zero_points import integer_matmul
 from emu.kernels.registry import ops
 from emu.kernels.trace import Symbol
 from emu.kernels.types import element_count
+from emu.kernels.zero_points import integer_matmul
 from emu.passes.legalize import FNUZ, fp8_types
 from emu.passes.rewriting import Pass, Rewrite
 
@@ -55,7 +54,7 @@ def _quantized(rewrite: Rewrite, node: Node) -> _Quantized:
 class FoldQdq(Pass):
     name = "fold-qdq"
 
-    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> Symbol | None:
+    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> Any:
         if not any(sources := _dequantizers(rewrite, node)):
             return None
         a, b = (source and _quantized(rewrite, source) for source in sources)
@@ -63,10 +62,15 @@ class FoldQdq(Pass):
             return rewrite.left_alone(node, "it has a c, or its result is not f32")
         if any(side and side.x.format.bits > 8 for side in (a, b)):
             return rewrite.left_alone(node, "an operand has more than 8 bits")
-        fold: Callable[..., Symbol | str] = _conv if node.op.name == "conv" else _both if a and b and not b.group else _weights
+        fold: Callable[..., Symbol | str] = (
+            _conv if node.op.name == "conv" else _both if a and b and not b.group else _weights
+        )
         if isinstance(result := fold(rewrite, node, a, b), str):
             return rewrite.left_alone(node, result)
-        rewrite.changed(node.names[0], f"it multiplies {' by '.join(str(side.x.format) for side in (a, b) if side)} as it is, and then scales")
+        rewrite.changed(
+            node.names[0],
+            f"it multiplies {' by '.join(str(side.x.format) for side in (a, b) if side)} as it is, and then scales",
+        )
         return result
 
 
@@ -78,7 +82,11 @@ def _both(rewrite: Rewrite, node: Node, a: _Quantized, b: _Quantized) -> Any:
     turned = {key: node.options[key] for key in ("transpose_a", "transpose_b")}
     if min(a.x.ndim, b.x.ndim) < 2 or a.x.format.kind != b.x.format.kind:
         return "its operands are vectors, or one holds integers and the other floats"
-    if a.group or a.axis not in (None, -1 if turned["transpose_a"] else -2) or b.axis not in (None, -2 if turned["transpose_b"] else -1):
+    if (
+        a.group
+        or a.axis not in (None, -1 if turned["transpose_a"] else -2)
+        or b.axis not in (None, -2 if turned["transpose_b"] else -1)
+    ):
         return "a scale varies along K or the batch"
     if a.x.format.is_float:
         if a.zero_point is not None or b.zero_point is not None:
@@ -88,7 +96,10 @@ def _both(rewrite: Rewrite, node: Node, a: _Quantized, b: _Quantized) -> Any:
     def column(given: Symbol | None, shape: list[int]) -> Any:
         return None if given is None else ops.reshape(given, shape)
 
-    left, right = (ops.transpose(side.x, [*range(side.x.ndim - 2), -1, -2]) if flag else side.x for side, flag in zip((a, b), turned.values(), strict=True))
+    left, right = (
+        ops.transpose(side.x, [*range(side.x.ndim - 2), -1, -2]) if flag else side.x
+        for side, flag in zip((a, b), turned.values(), strict=True)
+    )
     total = integer_matmul(left, right, column(a.zero_point, [-1, 1]), column(b.zero_point, [-1]))
     return ops.mul(ops.cast(total, F32), column(a.scale, [-1, 1]) * column(b.scale, [-1]))
 
@@ -118,10 +129,12 @@ class OcpToFnuz(Pass):
 
     name = "ocp-to-fnuz"
 
-    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> tuple[Symbol, ...] | None:
+    def replace(self, rewrite: Rewrite, node: Node, target: Target) -> Any:
         args, sources = rewrite.args(node), _dequantizers(rewrite, node)
         is_scaled = node.op.name == "scaled_matmul"
-        operands = [args["a"], args["b"]] if is_scaled else [source and rewrite.args(source)["x"] for source in sources]
+        operands: list[Any] = (
+            [args["a"], args["b"]] if is_scaled else [source and rewrite.args(source)["x"] for source in sources]
+        )
         forms = [None if x is None else x.format for x in operands]
         if E4M3 not in forms:
             return None

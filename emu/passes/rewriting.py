@@ -41,7 +41,8 @@ class Rewrite(Builder):
     def changed(self, name: str, text: str) -> None:
         self.notes.append(Note(self.name, name, True, text))
 
-    def left_alone(self, node: Node, reason: str) -> None:
+    def left_alone(self, node: Node, reason: str) -> Any:
+        """Returns what `replace` does to keep a node."""
         self.notes.append(Note(self.name, node.names[0], False, reason))
 
     def args(self, node: Node) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from emu.dtypes.formats import F32, F64, Array, DType, Format, format_of
+from emu.dtypes.formats import BF16, F16, F32, F64, Array, DType, Format, format_of
+from emu.dtypes.rounding import nearest_in
 from emu.errors import InputError
 from emu.isa.formulas import Value, specialise
 from emu.isa.machine import Machine
@@ -60,7 +61,16 @@ def _scaled(x: Value, scale: Value) -> Value:
     return x * scale
 
 
-def _softmax_type(x: TensorType, axis: int, out_dtype: Format | None) -> TensorType:
+def _narrow_exp_below(form: Format, x: Value, greatest: Value) -> Value:
+    distance = nearest_in(x - greatest.equals(-math.inf).select(0, greatest), form)
+    return nearest_in(elementary.exp(distance), form)
+
+
+def _softmax_type(
+    x: TensorType, axis: int, block: int | None, intermediate: Format | None, out_dtype: Format | None
+) -> TensorType:
+    if intermediate not in (None, working_format(x)) and (intermediate not in (F16, BF16) or block or x.dtype == F64):
+        raise InputError(f"intermediate is {intermediate}, but must be f16 or bf16, with no block, and x not f64")
     check_kind("x", x, "float")
     axis_of(axis, x)
     return float_result(x, out_dtype)
@@ -77,6 +87,7 @@ def softmax(
     order: OrderName = "lanes",
     lanes: LaneCount = 32,
     masked_row: MaskedRow = "nan",
+    intermediate: DType | None = None,
     out_dtype: DType | None = None,
 ) -> Array:
     """exp(scale * x), normalised along `axis`. `scale` may have any sign, or be zero.
@@ -87,6 +98,7 @@ def softmax(
        the greater of m and the run's greatest t, and s = s * exp(m - m') + the run's sum of exp(t - m'), not fused.
     4. y = exp(t - m) / s, which is then rounded to `out_dtype`, by default x's.
 
+    With an `intermediate` of f16 or bf16, and no block, t - m, its exponential and the finished s are rounded to it.
     A row in which t is all -inf gives NaN, or zeros with `masked_row="zero"`. One with NaN or +inf gives NaN.
     """
     form, sums = working_format(x), Order(order, lanes)
@@ -94,7 +106,10 @@ def softmax(
     is_copy = scale != 1 or x.dtype != form.dtype
     if is_copy:
         t = machine.apply(_scaled, form, t, scalar(scale, form))
-    if block is None or block >= t.shape[-1]:
+    if intermediate is not None and (narrow := machine.precision(intermediate)) != form:
+        parts = machine.apply(specialise(_narrow_exp_below, narrow), form, t, row_maximum(machine, t), reuse=is_copy)
+        whole = machine.convert(machine.convert(total(machine, form, sums, itself, parts), narrow), form)
+    elif block is None or block >= t.shape[-1]:
         parts = machine.apply(exp_below, form, t, row_maximum(machine, t), reuse=is_copy)
         whole = total(machine, form, sums, itself, parts)
     else:

@@ -24,7 +24,9 @@ def _rounded(rounding: str, x: Value) -> Value:
 
 
 @op(on_floats)
-def round(machine: Machine, x: Operand, *, rounding: Literal["nearest_even", "toward_zero", "up", "down"] = "nearest_even") -> Array:
+def round(
+    machine: Machine, x: Operand, *, rounding: Literal["nearest_even", "toward_zero", "up", "down"] = "nearest_even"
+) -> Array:
     """A whole number of x's type. `up` is the ceiling, and `down` the floor."""
     return in_own_type(machine, specialise(_rounded, rounding), x)
 
@@ -72,4 +74,6 @@ def remainder(machine: Machine, a: Operand, b: Operand, *, sign_of: Literal["a",
     with np.errstate(all="ignore"):  # fmod is exact, so every C library agrees.
         rest = np.asarray(np.fmod(*(machine.convert(x, F64 if form.is_float else form) for x in (a, b))))
     rest = machine.convert(rest, form)
-    return machine.apply(_with_the_divisors_sign, form, rest, b) if sign_of == "b" else machine.apply(itself, form, rest)
+    return (
+        machine.apply(_with_the_divisors_sign, form, rest, b) if sign_of == "b" else machine.apply(itself, form, rest)
+    )

@@ -41,18 +41,35 @@ class Geometry(NamedTuple):
         """The window's length, stride, dilation, and padding before and after."""
         rank = len(self.window)
         pads = self.pads or [0] * 2 * rank
-        return list(zip(self.window, self.strides or [1] * rank, self.dilations or [1] * rank, pads[:rank], pads[rank:], strict=True))
+        return list(
+            zip(
+                self.window,
+                self.strides or [1] * rank,
+                self.dilations or [1] * rank,
+                pads[:rank],
+                pads[rank:],
+                strict=True,
+            )
+        )
 
     def lengths(self, x: TensorType) -> Shape:
         rank = len(self.window)
         if x.rank != rank + 2 or not rank:
             raise InputError(f"x is {x}, but a window of {rank} axes needs [batch, channels] and as many more")
-        for name, given, count in (("strides", self.strides, rank), ("pads", self.pads, 2 * rank), ("dilations", self.dilations, rank)):
+        for name, given, count in (
+            ("strides", self.strides, rank),
+            ("pads", self.pads, 2 * rank),
+            ("dilations", self.dilations, rank),
+        ):
             if given is not None and len(given) != count:
                 raise InputError(f"{name} is {list(given)}, but needs {count} numbers")
         found: list[Dimension] = []
         for length, (size, stride, dilation, before, after) in zip(x.shape[2:], self.axes(), strict=True):
-            room = length + before + after - (size - 1) * dilation if isinstance(length, int) and isinstance(size, int) else None
+            room = (
+                length + before + after - (size - 1) * dilation
+                if isinstance(length, int) and isinstance(size, int)
+                else None
+            )
             if size == 0 or (room is not None and room < 1):
                 raise InputError(f"the window {list(self.window)} does not fit in {x} and its padding")
             found.append(room and (room - 1) // stride + 1)
@@ -63,7 +80,9 @@ class Geometry(NamedTuple):
         for axis, (_, _, _, before, after) in enumerate(self.axes(), 2):
             x = padded(x, axis, before, after, fill)
         for axis, (size, stride, dilation, _, _) in enumerate(self.axes(), 2):
-            x = np.lib.stride_tricks.sliding_window_view(x.view(f"u{x.itemsize}"), (size - 1) * dilation + 1, axis).view(x.dtype)
+            x = np.lib.stride_tricks.sliding_window_view(
+                x.view(f"u{x.itemsize}"), (size - 1) * dilation + 1, axis
+            ).view(x.dtype)
             x = x[(slice(None),) * axis + (slice(None, None, stride), ..., slice(None, None, dilation))]
         return x
 
@@ -87,13 +106,19 @@ def _conv_type(
     check_precision(x, w, input_precision)
     lengths = Geometry(w.shape[2:], strides, pads, dilations).lengths(x)
     filters, channels = w.shape[:2]
-    if (isinstance(channels, int) and differ(x.shape[1], channels * groups)) or (isinstance(filters, int) and filters % groups):
-        raise InputError(f"x is {x} and w is {w}, but in {groups} group(s) w must be [a multiple of that, x's channels / that, ...]")
+    if (isinstance(channels, int) and differ(x.shape[1], channels * groups)) or (
+        isinstance(filters, int) and filters % groups
+    ):
+        raise InputError(
+            f"x is {x} and w is {w}, but in {groups} group(s) w must be [a multiple of that, x's channels / that, ...]"
+        )
     form = schedule.result_format(accumulate or default_accumulator(x.dtype), promote_every, split_k)
     return TensorType(form, (x.shape[0], filters, *lengths))
 
 
-def _conv_products(x: TensorType, w: TensorType, instruction: str | None, accumulate: Format | None, input_precision: str | None) -> list[Request]:
+def _conv_products(
+    x: TensorType, w: TensorType, instruction: str | None, accumulate: Format | None, input_precision: str | None
+) -> list[Request]:
     return [request(x.dtype, w.dtype, instruction, accumulate, input_precision)]
 
 
@@ -113,7 +138,7 @@ def conv(
     promote_every: Count | None = None,
     split_k: SplitK = 1,  # type: ignore[assignment]
 ) -> Array:
-    """Cross-correlation with w [filters, channels / groups, *window], as one `matmul` of x's windows by each group of w.
+    """Cross-correlation with w [filters, channels / groups, *window], as a `matmul` of x's windows by each group of w.
 
     k runs over a filter's elements in row-major order: by channel, and within it by position. Padding is +0, and takes
     part. The result is the accumulator.
@@ -127,29 +152,47 @@ def conv(
     return schedule.multiply(machine, product, a, b, None, promote_every, split_k).mT.reshape(batch, len(w), *positions)
 
 
-def _pool_type(x: TensorType, window: Counts, strides: Counts | None, pads: Pads | None, dilations: Counts | None) -> TensorType:
+def _pool_type(
+    x: TensorType, window: Counts, strides: Counts | None, pads: Pads | None, dilations: Counts | None
+) -> TensorType:
     check_kind("x", x, "float", "int")
     return x.with_shape((*x.shape[:2], *Geometry(window, strides, pads, dilations).lengths(x)))
 
 
-def _average_type(x: TensorType, window: Counts, strides: Counts | None, pads: Pads | None, dilations: Counts | None) -> TensorType:
+def _average_type(
+    x: TensorType, window: Counts, strides: Counts | None, pads: Pads | None, dilations: Counts | None
+) -> TensorType:
     check_kind("x", x, "float")
     return _pool_type(x, window, strides, pads, dilations)
 
 
 @op(_pool_type)
 def max_pool(
-    machine: Machine, x: Array, window: Counts, *, strides: Counts | None = None, pads: Pads | None = None, dilations: Counts | None = None
+    machine: Machine,
+    x: Array,
+    window: Counts,
+    *,
+    strides: Counts | None = None,
+    pads: Pads | None = None,
+    dilations: Counts | None = None,
 ) -> Array:
     """Each window's `max`. Padding takes no part."""
     form = format_of(x.dtype)
     least = scalar(-math.inf if form.infinity_code else form.least, form)
-    return reduce(machine, larger, least, _SERIAL, itself, Geometry(window, strides, pads, dilations).flat_windows(x, least))
+    return reduce(
+        machine, larger, least, _SERIAL, itself, Geometry(window, strides, pads, dilations).flat_windows(x, least)
+    )
 
 
 @op(_average_type)
 def average_pool(
-    machine: Machine, x: Array, window: Counts, *, strides: Counts | None = None, pads: Pads | None = None, dilations: Counts | None = None
+    machine: Machine,
+    x: Array,
+    window: Counts,
+    *,
+    strides: Counts | None = None,
+    pads: Pads | None = None,
+    dilations: Counts | None = None,
 ) -> Array:
     """Each window's serial `mean` in row-major order, rounded to x's type. Padding is not counted."""
     geometry, form = Geometry(window, strides, pads, dilations), accumulator(format_of(x.dtype), None)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emu.dtypes.formats import F64
-from emu.errors import InputError
+from emu.errors import InputError, UnsupportedError
 from emu.kernels.ops.windows import Geometry
 from emu.kernels.registry import ops
 from emu.onnx.operators.table import OPERATORS, Call, along_channels, as_type, lengths, operator
@@ -62,7 +62,9 @@ def _to_whole_windows(call: Call, x: Any, found: Geometry, original: Geometry) -
     if not call.get("ceil_mode") or call.get("auto_pad") != "NOTSET":
         return found
     afters = []
-    for length, (size, stride, dilation, before, after), own in zip(lengths(x, slice(2, None)), found.axes(), original.axes(), strict=True):
+    for length, (size, stride, dilation, before, after), own in zip(
+        lengths(x, slice(2, None)), found.axes(), original.axes(), strict=True
+    ):
         room = length + before + after - (size - 1) * dilation - 1
         starts_inside = room + -room % stride < length + before + after - own[4]
         afters.append(after + -room % stride * starts_inside)
@@ -74,7 +76,10 @@ def _average_pool(call: Call, x: Any) -> Any:
     found = original = geometry(call, x, call.get("kernel_shape"))
     if call.get("count_include_pad"):
         x, found = with_padding(x, found)
-    return ops.average_pool(x, found.window, **settings_of(_to_whole_windows(call, x, found, original)))
+    found = _to_whole_windows(call, x, found, original)
+    if call.get("count_include_pad") and any(found.pads or ()) and max(found.dilations or [1]) > 1:
+        raise UnsupportedError("with dilations, ONNX's tests disagree on whether what ceil_mode adds is counted")
+    return ops.average_pool(x, found.window, **settings_of(found))
 
 
 @operator("MaxPool")
@@ -91,7 +96,9 @@ def _max_pool(call: Call, x: Any) -> Any:
     holds_it = ops.logical_and(ops.logical_or(values == ops.expand_dims(greatest, -1), values != values), members >= 0)
     if call.get("storage_order"):
         places = np.arange(places.size).reshape(*shape[:2], *shape[:1:-1]).transpose(0, 1, *range(x.ndim - 1, 1, -1))
-    return greatest, ops.squeeze(ops.gather_elements(found.flat_windows(places), ops.argmax(holds_it, keepdims=True), axis=-1), -1)
+    return greatest, ops.squeeze(
+        ops.gather_elements(found.flat_windows(places), ops.argmax(holds_it, keepdims=True), axis=-1), -1
+    )
 
 
 def _labels(equation: str, operands: tuple[Any, ...]) -> tuple[list[str], str]:
@@ -102,8 +109,14 @@ def _labels(equation: str, operands: tuple[Any, ...]) -> tuple[list[str], str]:
     counts = [x.ndim - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands, strict=True)]
     batch = spare[: max(counts)]
     terms = [term.replace("...", batch[len(batch) - count :]) for term, count in zip(terms, counts, strict=True)]
-    result = right.replace("...", batch) if arrow else batch + "".join(sorted(letter for letter in set(left) if letter.isalpha() and left.count(letter) == 1))
-    if any(len(term) != x.ndim for term, x in zip(terms, operands, strict=True)) or not set(result) <= set("".join(terms)):
+    result = (
+        right.replace("...", batch)
+        if arrow
+        else batch + "".join(sorted(letter for letter in set(left) if letter.isalpha() and left.count(letter) == 1))
+    )
+    if any(len(term) != x.ndim for term, x in zip(terms, operands, strict=True)) or not set(result) <= set(
+        "".join(terms)
+    ):
         raise InputError(f"the equation {equation!r} does not fit operands of ranks {[x.ndim for x in operands]}")
     return terms, result
 
@@ -130,12 +143,18 @@ def _einsum(call: Call, *operands: Any) -> Any:
         b, right = _only(operands[position], terms[position], left + later)
         sizes = dict(zip(left, lengths(a), strict=True))
         sizes |= {letter: size for letter, size in zip(right, lengths(b), strict=True) if sizes.get(letter, 1) == 1}
-        batch, summed = ([letter for letter in left if letter in right and (letter in later) == stays] for stays in (True, False))
-        rows, columns = ([letter for letter in own if letter not in other] for own, other in ((left, right), (right, left)))
+        batch, summed = (
+            [letter for letter in left if letter in right and (letter in later) == stays] for stays in (True, False)
+        )
+        rows, columns = (
+            [letter for letter in own if letter not in other] for own, other in ((left, right), (right, left))
+        )
         matrices = []
         for x, term, parts in ((a, left, (batch, rows, summed)), (b, right, (batch, summed, columns))):
             order = [letter for part in parts for letter in part]
-            whole = ops.broadcast_to(ops.transpose(x, list(map(term.index, order))), [sizes[letter] for letter in order])
+            whole = ops.broadcast_to(
+                ops.transpose(x, list(map(term.index, order))), [sizes[letter] for letter in order]
+            )
             matrices.append(ops.reshape(whole, [math.prod(sizes[letter] for letter in part) for part in parts]))
         left = "".join(batch + rows + columns)
         a = ops.reshape(as_type(ops.matmul(*matrices), a.format), [sizes[letter] for letter in left])

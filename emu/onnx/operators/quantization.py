@@ -27,12 +27,25 @@ def _parameters(call: Call, x: Any, scale: Any, zero_point: Any) -> dict[str, An
 
 @operator("QuantizeLinear")
 def _quantize(call: Call, x: Any, scale: Any, zero_point: Any = None) -> Any:
-    form = format_of_code(call.get("output_dtype")) if call.get("output_dtype") else UINT8 if zero_point is None else zero_point.format
+    form = (
+        format_of_code(call.get("output_dtype"))
+        if call.get("output_dtype")
+        else UINT8
+        if zero_point is None
+        else zero_point.format
+    )
     precision = format_of_code(call.get("precision")) if call.get("precision") else scale.format
     if precision.bits == 16:  # The quotient is rounded to that type first.
-        divisors = ops.dequantize(ops.broadcast_to(np.int8(1), lengths(x)), **_parameters(call, x, scale, None), out_dtype=precision)
+        divisors = ops.dequantize(
+            ops.broadcast_to(np.int8(1), lengths(x)), **_parameters(call, x, scale, None), out_dtype=precision
+        )
         x, scale = as_type(x, precision) / divisors, ops.broadcast_to(np.float32(1), lengths(scale))
-    return ops.quantize(x if x.format.is_float else as_type(x, F32), **_parameters(call, x, scale, zero_point), dtype=form, saturate=bool(call.get("saturate", 1)))
+    return ops.quantize(
+        x if x.format.is_float else as_type(x, F32),
+        **_parameters(call, x, scale, zero_point),
+        dtype=form,
+        saturate=bool(call.get("saturate", 1)),
+    )
 
 
 @operator("DequantizeLinear")
@@ -81,7 +94,9 @@ def _requantized(total: Any, a_scale: Any, b_scale: Any, scale: Any, zero_point:
 
 
 @operator("QLinearMatMul")
-def _qlinear_matmul(call: Call, a: Any, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, *result: Any) -> Any:
+def _qlinear_matmul(
+    call: Call, a: Any, a_scale: Any, a_zero: Any, b: Any, b_scale: Any, b_zero: Any, *result: Any
+) -> Any:
     if a.format.is_float:
         total = ops.matmul(as_type(a, F32) - as_type(_per_row(a_zero), F32), as_type(b, F32) - as_type(b_zero, F32))
     else:

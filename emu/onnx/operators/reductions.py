@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.dtypes.formats import F32, F64
+from emu.dtypes.formats import F16, F32, F64
 from emu.kernels.registry import ops
 from emu.onnx.files import format_of_code
 from emu.onnx.operators.elementwise import log1p
@@ -71,6 +71,11 @@ def _by_rows(function: Handler, call: Call, x: Any) -> Any:
     return ops.reshape(function(ops.reshape(x, [math.prod(shape[:axis]), math.prod(shape[axis:])]), axis=-1), shape)
 
 
+def _softmax(x: Any, axis: int) -> Any:
+    """ONNX's tests need the float16 steps of its function body."""
+    return ops.softmax(x, axis=axis, intermediate=F16 if x.format == F16 else None)
+
+
 def _log_softmax(x: Any, axis: int) -> Any:
     """The 1 of a greatest element is kept out of the sum, so that a result near zero keeps its digits."""
     wide = as_type(x, F64)
@@ -79,12 +84,16 @@ def _log_softmax(x: Any, axis: int) -> Any:
     return as_type(below - log1p(others + (ops.sum(below == 0, axis, keepdims=True, accumulate=F64) - 1)), x.format)
 
 
-OPERATORS.update(Softmax=functools.partial(_by_rows, ops.softmax), LogSoftmax=functools.partial(_by_rows, _log_softmax))
+OPERATORS.update(Softmax=functools.partial(_by_rows, _softmax), LogSoftmax=functools.partial(_by_rows, _log_softmax))
 
 
 def _norm_options(call: Call, x: Any) -> dict[str, Any]:
     intermediate = F64 if x.format == F64 else format_of_code(call.get("stash_type"))
-    return {"axis": list(range(call.get("axis") % x.ndim, x.ndim)), "eps": call.get("epsilon"), "intermediate": intermediate}
+    return {
+        "axis": list(range(call.get("axis") % x.ndim, x.ndim)),
+        "eps": call.get("epsilon"),
+        "intermediate": intermediate,
+    }
 
 
 @operator("LayerNormalization")
@@ -119,5 +128,8 @@ def _batch_norm(call: Call, x: Any, *vectors: Any) -> Any:
 @operator("LpNormalization")
 def _lp_norm(call: Call, x: Any) -> Any:
     wide, axis = as_type(x, F64), call.get("axis")
-    norm = {1: lambda: ops.sum(abs(wide), axis, keepdims=True), 2: lambda: _REDUCTIONS["L2"](wide, axis, keepdims=True)}[call.get("p")]()
+    norm = {
+        1: lambda: ops.sum(abs(wide), axis, keepdims=True),
+        2: lambda: _REDUCTIONS["L2"](wide, axis, keepdims=True),
+    }[call.get("p")]()
     return as_type(ops.where(norm == 0, np.float64(0), wide / norm), x.format)

@@ -63,7 +63,12 @@ def as_type(x: Any, form: Format) -> Any:
         return ops.cast(x, form)
     if x.format.kind == "int":
         return ops.wrap(x, form)
-    return ops.cast(x, form, rounding="toward_zero") if form.bits >= 32 else ops.wrap(ops.cast(x, "int64", rounding="toward_zero"), form)
+    whole = ops.cast(x, form if form.bits >= 32 else "int64", rounding="toward_zero")
+    if (
+        form.bits < 8
+    ):  # Beyond the range is undefined. ONNX's tests expect zero there, and runtimes wrap the wider types.
+        whole = ops.where(ops.clip(whole, form.least, form.largest) == whole, whole, 0)
+    return as_type(whole, form)
 
 
 def along_channels(vector: Any, rank: int) -> Any:
