@@ -19,6 +19,12 @@ In a [kernel file](kernels.md) its tensors are `args`, and its other parameters 
 - Every rounding is to nearest even unless it says otherwise.
 - A NaN that arithmetic returns has every bit but the sign set. Casts keep the sign and the top of the payload."""
 
+UNITS_INTRODUCTION = """Every matrix unit of every built-in target. [Arithmetic](arithmetic.md) defines the families,
+and [evidence](evidence.md) the last two columns. A default instruction is in bold.
+
+Every target also has the IEEE chains `fma` and `mul_add`, and `ieee` has only those. So have gfx950, gfx1030, gfx1100
+and gfx1200, whose matrix units are not modelled: there a narrow product must name one."""
+
 
 def ops_page() -> str:
     parts = ["# Ops", NOTICE, OPS_INTRODUCTION]
@@ -38,10 +44,7 @@ def units_page() -> str:
     parts = [
         "# Units",
         NOTICE,
-        "Every matrix unit of every built-in target. [Arithmetic](arithmetic.md) defines the families and their "
-        "parameters,\nand [evidence](evidence.md) the last two columns. A default instruction is in bold. Every target "
-        "also has the IEEE\nchains `fma` and `mul_add`, and `ieee` has only those. So have gfx950, gfx1030, gfx1100 and gfx1200, whose\n"
-        "matrix units are not modelled: there a product must name one.",
+        UNITS_INTRODUCTION,
     ]
     for target in (target for target in emu.targets().values() if target.units):
         rows = ["| Instruction | Operands | Into | Arithmetic | Evidence | Source |", "|---|---|---|---|---|---|"]

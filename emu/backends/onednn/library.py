@@ -1,8 +1,10 @@
 """The calls that a matmul needs. It imports no numpy."""
 
 import ctypes
+import functools
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,6 +22,7 @@ RUN_TIME = -(2**63)
 INSTALL = "Install it with `conda install -c conda-forge onednn`, and set EMU_DNNL_LIBRARY to its libdnnl.so.3"
 
 _QUERY_NAME, _IN_ORDER, _LINEAR = 8, 1, 38
+_KEPT_PROBLEMS = 16
 _STATUSES = {1: "out of memory", 2: "invalid arguments", 3: "unimplemented", 5: "runtime error"}
 
 
@@ -90,6 +93,9 @@ class Library:
         if not self._functions.dnnl_engine_get_count(ENGINES[engine]):
             raise BackendError(f"{path} finds no {engine} engine. A gpu needs Intel's own build: `pip install onednn`")
         self.engine = self.make("engine_create", ENGINES[engine], c_size_t(0))
+        self._names = functools.lru_cache(_KEPT_PROBLEMS)(self._names_for)
+        self.primitive = functools.lru_cache(_KEPT_PROBLEMS)(self._primitive_for)
+        self._lock = threading.Lock()  # A primitive's scratch space serves one run at a time.
         self.instruction_set: int = self._functions.dnnl_get_effective_cpu_isa()
 
     def status(self, name: str, *arguments: Any) -> int:
@@ -152,13 +158,16 @@ class Library:
         return attributes
 
     def implementations(self, problem: Problem) -> list[str]:
+        return list(self._names(problem))
+
+    def _names_for(self, problem: Problem) -> Any:
         return [name for name, _ in self._descriptors(problem)]
 
-    def primitive(self, problem: Problem, wanted: str) -> "Primitive":
+    def _primitive_for(self, problem: Problem, wanted: str) -> Any:
         return next(Primitive(self, descriptor) for name, descriptor in self._descriptors(problem) if name == wanted)
 
     def execute(self, problem: Problem, name: str, buffers: Mapping[str, Buffer]) -> None:
-        with self.primitive(problem, name).bound(buffers) as run:
+        with self._lock, self.primitive(problem, name).bound(buffers) as run:
             run()
 
 

@@ -106,10 +106,13 @@ def _address_of(memory: Any) -> int:
 
 
 def _problem(fields: list[Any]) -> Problem:
-    parts: list[Any] = [
-        part and kind(*part) for kind, part in zip([Tensor] * 4 + [Parameter] * 2, fields, strict=False)
-    ]
-    return Problem(*parts, *fields[6:])
+    tensors: list[Any] = [part and _tensor(*part) for part in fields[:4]]
+    parameters: list[Any] = [part and Parameter(*part) for part in fields[4:6]]
+    return Problem(*tensors, *parameters, *fields[6:])
+
+
+def _tensor(dtype: str, shape: list[int], strides: list[int]) -> Tensor:
+    return Tensor(dtype, tuple(shape), tuple(strides))
 
 
 def _serve(path: str, engine: str, file: int) -> None:
@@ -130,7 +133,7 @@ def _serve(path: str, engine: str, file: int) -> None:
                 fields, name, placed, size = arguments
                 memory = memory if len(memory) == size else mmap.mmap(file, size)
                 buffers = {
-                    key: Buffer(Tensor(*tensor), _address_of(memory) + at, length)
+                    key: Buffer(_tensor(*tensor), _address_of(memory) + at, length)
                     for key, (tensor, at, length) in placed.items()
                 }
                 library.execute(_problem(fields), name, buffers)
