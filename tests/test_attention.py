@@ -20,17 +20,17 @@ from emu.kernels.ops import attention
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def one_query(q, k, v, added, seen, block, target):
+def one_query(q, k, v, added, seen, block, **settings):
     """The documented steps."""
     greatest, total, weighted = np.float32(-np.inf), np.float32(0), np.zeros(v.shape[1], np.float32)
     for start in range(0, seen, block):
         keys = slice(start, start + block)
-        t = emu.matmul(k[keys], q, target=target) * np.float32(len(q) ** -0.5) + added[keys]
+        t = emu.matmul(k[keys], q, **settings) * np.float32(len(q) ** -0.5) + added[keys]
         t[seen - start :] = -np.inf
         before, greatest = greatest, max(greatest, t.max())
         factor, p = emu.exp(before - greatest), emu.exp(t - greatest)
         total = total * factor + sum_in_order(p)
-        weighted = emu.matmul(p.astype(v.dtype), v[keys], weighted * factor, target=target)
+        weighted = emu.matmul(p.astype(v.dtype), v[keys], weighted * factor, **settings)
     return weighted / total
 
 
@@ -44,8 +44,15 @@ def test_it_follows_its_steps_whatever_the_tiling_of_queries(target, name, causa
     y = emu.attention(q, k, v, mask, causal=causal, block=16, target=target, out_dtype="f32")
     for head, row in np.ndindex(4, 19):
         seen = {False: 41, True: row + 1, "bottom_right": row + 23}[causal]
-        same_bits(y[head, row], one_query(q[head, row], k[head // 2], v[head // 2], mask[row], seen, 16, target))
+        same_bits(y[head, row], one_query(q[head, row], k[head // 2], v[head // 2], mask[row], seen, 16, target=target))
     same_bits(emu.attention(q, k, v, mask, causal=causal, block=16, target=target), y.astype(q.dtype))
+
+
+def test_promotion_cuts_both_products():
+    rng, settings = np.random.default_rng(0), {"target": "h100", "promote_every": 32}
+    q, k, v = normal(rng, "e4m3", (1, 64)), normal(rng, "e4m3", (200, 64)), normal(rng, "e4m3", (200, 8))
+    expected = one_query(q[0], k, v, np.zeros(200, np.float32), 200, 128, **settings)
+    same_bits(emu.attention(q, k, v, out_dtype="f32", **settings)[0], expected)
 
 
 @pytest.mark.parametrize(("target", "name"), [("h100", "bf16"), ("l40s", "e5m2"), ("mi250", "f16"), ("ieee", "f32")])

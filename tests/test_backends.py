@@ -99,6 +99,12 @@ def test_a_backend_that_fails(backend, message):
         emu.run(KERNEL, INPUTS, target="ieee", backend=backend)
 
 
+def test_outputs_cannot_be_laid_out_before_their_length_is_known():
+    kernel = emu.kernel(x=("f32", [4]))(lambda x: emu.nonzero(x))
+    with pytest.raises(emu.EmuError, match="known only once the kernel has run"):
+        emu.run(kernel, {"x": INPUTS["b"]}, target="ieee", backend=lambda x, outputs: None)
+
+
 def test_views_must_fit():
     with pytest.raises(emu.EmuError, match=r"output 'y': it is f32\[4\]"):
         emu.run(KERNEL, INPUTS, target="ieee", outputs={"y": np.zeros(4, np.float32)})

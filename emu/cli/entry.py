@@ -1,5 +1,7 @@
 """From the argument list to the exit status."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +16,10 @@ from emu.host import progress
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:
+        # Importing makes objects that all stay, and collecting among them is a tenth of a small run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     group: Any = typer.main.get_command(app)
     if arguments and arguments[0] in group.commands:

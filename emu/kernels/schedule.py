@@ -39,6 +39,9 @@ class SplitK(Record):
         return slice(split * length, (split + 1) * length)
 
 
+NO_SPLIT = SplitK(count=1)
+
+
 def result_format(accumulate: Format, promote_every: int | None, split_k: SplitK) -> Format:
     if promote_every and not (accumulate.is_float and accumulate.bits <= 32):
         raise InputError(f"promote_every adds into float32, so it does not suit an accumulator of {accumulate}")

@@ -32,7 +32,8 @@ class TensorType(NamedTuple):
     def lengths(self) -> tuple[int, ...]:
         """The shape, once every dimension is bound."""
         lengths = tuple(length for length in self.shape if isinstance(length, int))
-        assert len(lengths) == self.rank
+        if len(lengths) < self.rank:
+            raise InputError(f"a length of {self} is known only once the kernel has run, but is needed before that")
         return lengths
 
     @property

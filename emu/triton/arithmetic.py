@@ -22,7 +22,6 @@ from emu.triton.handles import PendingDot, array_in, format_in, handle_of
 from emu.triton.report import Report
 
 NO_PROMOTION = 2**30
-_ONE_SPLIT = schedule.SplitK(count=1)
 _CONTRACTION = "contraction: the compiler may fuse a * b + c. Launch with enable_fp_fusion=False"
 
 
@@ -214,7 +213,9 @@ class Arithmetic:
 
         def onto(start: Array | None) -> Array:
             every = promote_every if promotes and forms[2] == F32 else None
-            return schedule.multiply(self.machine, product, a, b, c if start is None else start, every, _ONE_SPLIT)
+            return schedule.multiply(
+                self.machine, product, a, b, c if start is None else start, every, schedule.NO_SPLIT
+            )
 
         def on_second_use() -> None:
             self.report.not_modelled["a dot that is added and used again: the compiler does not fold that one"] += 1

@@ -11,6 +11,7 @@ from emu.errors import InputError
 from emu.isa.formulas import Value, times
 from emu.isa.machine import Machine
 from emu.isa.selection import Product
+from emu.kernels import schedule
 from emu.kernels.op import Count, Real, Request, scalar
 from emu.kernels.ops import softmax
 from emu.kernels.ops.products import InputPrecision, Instruction, check_precision, request
@@ -28,11 +29,13 @@ def _attention_type(
     v: TensorType,
     mask: TensorType | None,
     input_precision: str | None,
+    promote_every: int | None,
     out_dtype: Format | None,
 ) -> TensorType:
     check_kind("q", q, "float")
     common_format(q=q, k=k, v=v)
     check_precision(q, k, input_precision)
+    schedule.result_format(working_format(q), promote_every, schedule.NO_SPLIT)
     given = f"q is {q}, k is {k} and v is {v}"
     if q.rank < 2 or not q.rank == k.rank == v.rank:
         raise InputError(f"{given}, but all must be [..., heads, length, width] of one rank, or [length, width]")
@@ -72,6 +75,7 @@ class _Attention:
 
     machine: Machine
     product: Product
+    promote_every: int | None
     q: Array
     k: Array
     v: Array
@@ -99,20 +103,16 @@ class _Attention:
                 _rescaled, form, totals[live], factor, total(machine, form, self.sums, itself, p)
             )
             carried = machine.apply(times, form, weighted[live], factor)
-            weighted[live] = machine.chain(
-                self.product, machine.convert(p, format_of(self.v.dtype)), self.v[..., keys, :], carried
-            )
+            weighted[live] = self._multiply(machine.convert(p, format_of(self.v.dtype)), self.v[..., keys, :], carried)
             greatest[live] = now
         return weighted, totals
 
+    def _multiply(self, a: Array, b: Array, c: Array | None) -> Array:
+        return schedule.multiply(self.machine, self.product, a, b, c, self.promote_every, schedule.NO_SPLIT)
+
     def _scores(self, queries: slice, keys: slice) -> Array:
         machine, form = self.machine, format_of(self.scale.dtype)
-        q, k = self.q[..., queries, :], self.k[..., keys, :].mT
-        t = (
-            machine.chain(self.product, q, k, None)
-            if q.shape[-1]
-            else np.zeros((*q.shape[:-1], k.shape[-1]), form.dtype)
-        )
+        t = self._multiply(self.q[..., queries, :], self.k[..., keys, :].mT, None)
         if self.mask is None:
             t = machine.apply(times, form, t, self.scale, reuse=True)
         else:
@@ -136,6 +136,7 @@ def attention(
     block: Count = 128,
     instruction: Instruction | None = None,
     input_precision: InputPrecision | None = None,
+    promote_every: Count | None = None,
     order: OrderName = "lanes",
     lanes: LaneCount = 32,
     masked_row: MaskedRow = "zero",
@@ -153,6 +154,7 @@ def attention(
     3. s = s * f + the sum of p in `order`, not fused.
     4. o = one chain over (p rounded to v's type) v, which starts from o * f.
 
+    `promote_every` cuts both chains as it does `matmul`'s.
     A causal query skips the blocks that lie wholly beyond it. The result is o / s, rounded to `out_dtype`, by default
     q's; an 8-bit type saturates. A query that sees no key gives zeros, or NaN with `masked_row="nan"`. A score of NaN
     or +inf gives a row of NaN. As on a device, a masked key's v is still multiplied by 0, so it must be finite.
@@ -168,7 +170,7 @@ def attention(
         mask = np.broadcast_to(mask, (*shape, keys)).reshape(*batch, queries, keys)
     factor = scalar(1 / math.sqrt(max(width, 1)) if scale is None else scale, form)
     diagonal = keys - queries if causal == "bottom_right" else 0 if causal else None
-    work = _Attention(machine, product, q, k, v, mask, factor, diagonal, block, Order(order, lanes))
+    work = _Attention(machine, product, promote_every, q, k, v, mask, factor, diagonal, block, Order(order, lanes))
     result = machine.precision(out_dtype or operand)
     y = np.empty((*batch, queries, v.shape[-1]), result.dtype)
     step = max(_SCORES_PER_TASK // max(math.prod(batch) * min(block, keys), 1), 4)
