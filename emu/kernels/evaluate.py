@@ -62,7 +62,7 @@ def products_of(kernel: Kernel, target: Target) -> list[tuple[Node, Product]]:
                 except UnsupportedError as error:
                     hint = "The pass `legalize` widens the operands that a target has no unit for."
                     if target.gfx and not target.units:
-                        hint = f"The matrix units of {target} are not modelled; `legalize` widens only the types that it lacks."
+                        hint = f"No matrix unit of {target} is modelled; `legalize` widens only the types it lacks."
                     raise UnsupportedError(f"{error}\n{hint}") from None
     return found
 
