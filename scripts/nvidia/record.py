@@ -163,6 +163,7 @@ def main(folder: Path) -> None:
     compiler = next(line for line in output_of("nvcc", "--version").splitlines() if "release" in line)
     facts = {"version": 1, "device": device, "driver": driver, "compiler": compiler, "date": str(datetime.date.today())}
     module = compiled()
+    folder.mkdir(parents=True, exist_ok=True)
     for name, record in {
         "matrix": lambda: record_matrices(module, 8, range(1)),
         "scalar": lambda: record_scalars(module),
