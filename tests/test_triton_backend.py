@@ -79,6 +79,7 @@ def test_an_approximate_instruction_is_refused(architecture, old, new):
 def test_contraction_is_refused(architecture, monkeypatch):
     program = programs.apply_program(multiply_then_add, *[emu.dtypes.formats.F32] * 4)
     monkeypatch.setitem(assembly.OPTIONS, "enable_fp_fusion", True)
+    assembly.assemble.cache_clear()  # Another test may have compiled this program without contraction.
     with pytest.raises(BackendError, match="contracted"):
         assembly.assemble(program, architecture)
 
