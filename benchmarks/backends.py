@@ -60,7 +60,9 @@ def onednn() -> None:
             whole = partial(
                 emu.run, kernel, inputs, target="x86-avx2", backend="onednn", backend_options={"implementation": first}
             )
-            ratio_row(f"`onednn`, {' x '.join(types)}, 1024-cubed", whole, "its primitive alone", execute, 1.2)
+            # A call this short on every core is seldom left undisturbed, so it takes more tries.
+            name = f"`onednn`, {' x '.join(types)}, 1024-cubed"
+            ratio_row(name, whole, "its primitive alone", execute, 1.2, rounds=25)
 
 
 if __name__ == "__main__":

@@ -134,13 +134,13 @@ def sizes_and_starts() -> None:
     row("memory of a 4096-cubed GEMM beyond its operands", against(extra, 500, "MB"), "500 MB")
     small_run = ["run", "matmul", "--inputs", "a=bf16:64x64", "b=bf16:64x64", "--target", "h100"]
     with tempfile.TemporaryDirectory() as cache:
-        for name, arguments, goal in (
-            ("`emu --help`", ["--help"], 0.5),
-            ("a small `emu run`, cold cache", small_run, 20),
-            ("the same, warm cache", small_run, 3),
+        for name, arguments, starts, goal in (
+            ("`emu --help`", ["--help"], 3, 0.5),
+            ("a small `emu run`, cold cache", small_run, 1, 20),
+            ("the same, warm cache", small_run, 3, 3),
         ):
             command = [sys.executable, "-m", "emu", *arguments]
             start = partial(
                 subprocess.run, command, env=os.environ | {"EMU_CACHE_DIR": cache}, check=True, capture_output=True
             )
-            row(name, against(timeit.timeit(start, number=1), goal, "s"), f"{goal} s")
+            row(name, against(min(timeit.repeat(start, number=1, repeat=starts)), goal, "s"), f"{goal} s")

@@ -64,8 +64,10 @@ def milliseconds(seconds: float) -> str:
     return against(seconds * 1000, None, "ms")
 
 
-def ratio_row(name: str, ours: Callable[[], object], peer_name: str, peer: Callable[[], object], goal: float) -> None:
-    our_time, peer_time = best_times(ours, peer)
+def ratio_row(
+    name: str, ours: Callable[[], object], peer_name: str, peer: Callable[[], object], goal: float, rounds: int = 5
+) -> None:
+    our_time, peer_time = best_times(ours, peer, rounds=rounds)
     row(
         name,
         milliseconds(our_time),

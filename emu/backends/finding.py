@@ -1,5 +1,6 @@
 """From what a user calls a backend to the backend."""
 
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -97,8 +98,13 @@ def _from_file(text: str, attribute: str) -> Any:
     return getattr(module, attribute)
 
 
+@functools.lru_cache(maxsize=64)
+def _parameters(kind: type) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(kind).parameters
+
+
 def _construct(kind: type[Backend], name: str, options: dict[str, Any]) -> Backend:
-    parameters = inspect.signature(kind).parameters
+    parameters = _parameters(kind)
     takes_any = any(item.kind is item.VAR_KEYWORD for item in parameters.values())
     if strays := [key for key in options if key not in parameters and not takes_any]:
         raise unknown("option", strays[0], parameters)
