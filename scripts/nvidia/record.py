@@ -95,7 +95,7 @@ def scalar_inputs(name: str) -> np.ndarray:
 
 
 def record_scalars(module: cupy.RawModule) -> dict[str, np.ndarray]:
-    arrays = {name: scalar_inputs(name) for name in {scalar.source for scalar in SCALAR_INSTRUCTIONS}}
+    arrays = {name: scalar_inputs(name) for name in sorted({scalar.source for scalar in SCALAR_INSTRUCTIONS})}
     for scalar in SCALAR_INSTRUCTIONS:
         arrays[scalar.ptx] = launch(module, scalar, cupy.asarray(arrays[scalar.source][: scalar.operands])).get()
     return arrays
