@@ -2,6 +2,7 @@
 
 import codecs
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -173,3 +174,22 @@ def test_generated_inputs_depend_on_seed_and_name_and_keep_to_their_range():
     assert (first["b"].min(), first["b"].max()) == (2, 3)
     assert abs(first["a"].astype(np.float64).std() - 1) < 0.02
     assert set(generate("x", TensorType(emu.dtypes.formats.INT64, (99,)), 0, (-1, 1)).tolist()) == {-1, 0, 1}
+
+
+def test_an_intermediate_is_freed_after_its_last_use():
+    @emu.kernel(x=("f32", ["N"]))
+    def chain(x):
+        for _ in range(40):
+            x = x + 1
+        return x
+
+    x = np.zeros(2**20, np.float32)
+    emu.run(chain, {"x": x}, target="ieee")  # So that compiling is not counted.
+    tracemalloc.start()
+    try:
+        outputs = emu.run(chain, {"x": x}, target="ieee")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    same_bits(outputs["y"], x + 40)
+    assert x.nbytes <= peak < 4 * x.nbytes
