@@ -1,8 +1,10 @@
 """The exceptions, and the wording that they share."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class EmuError(Exception):
@@ -42,6 +44,14 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     elif len(names) <= 16 or not nearest:
         message += f" Choose from: {', '.join(names[:80])}{', ...' if len(names) > 80 else ''}."
     return InputError(message)
+
+
+def needing(extra: str, module: str, what: str) -> Any:
+    """The module of an optional package."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"{what} needs {module}: `pip install 'accel-emu[{extra}]'` ({error})") from None
 
 
 def brief(value: object) -> str:

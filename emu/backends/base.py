@@ -39,6 +39,10 @@ class Backend(ABC):
         """None if it promises the model's bits. It is asked after `run`."""
         return "it makes no such promise"
 
+    def device_seconds(self) -> float | None:
+        """The device's own time for the last run, without copies or compiling, if it can tell."""
+        return None
+
     def provenance(self) -> dict[str, Any]:
         """The device, driver and library versions of the last run, as JSON values. They are stored with its outputs."""
         return {}

@@ -9,13 +9,15 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from emu.backends.base import Backend
 from emu.backends.function import FunctionBackend
 from emu.backends.program import ProgramBackend
 from emu.errors import BackendError, EmuError, InputError, brief, located, unknown
-from emu.host.files import as_path, reading
+from emu.host.files import as_path, read_bytes
 
 BackendLike = str | Backend | type[Backend] | Callable[..., Any]
 
@@ -42,7 +44,7 @@ def find_backend(spec: BackendLike, options: Mapping[str, Any] | None = None) ->
     options, name = dict(options or {}), spec if isinstance(spec, str) else getattr(spec, "__name__", "custom")
     if isinstance(spec, str) and spec.startswith("exec:"):
         return ProgramBackend(spec.removeprefix("exec:"), options)
-    found: Any = _by_text(spec) if isinstance(spec, str) else spec
+    found: Any = by_text(spec) if isinstance(spec, str) else spec
     with located(f"backend {name}"):
         if isinstance(found, Backend):
             if options:
@@ -70,11 +72,9 @@ def blaming_the_backend() -> Iterator[None]:
         raise BackendError(f"{type(error).__name__}: {error} ({place})") from error
 
 
-def _by_text(spec: str) -> Any:
-    path, colon, attribute = spec.rpartition(":")
-    if colon and path.endswith(".py"):
-        with located(path):
-            return _from_file(path, attribute)
+def by_text(spec: str) -> Any:
+    if found := script_of(spec):
+        return found[0].attribute(found[1])
     if spec.endswith(".py"):
         raise InputError(f"say which function or class of {spec} is the backend, as in {spec}:run")
     if not (place := BUILT_IN.get(spec.lower()) or named_backends().get(spec)):
@@ -83,19 +83,37 @@ def _by_text(spec: str) -> Any:
         return importlib.metadata.EntryPoint(spec, place, ENTRY_POINT_GROUP).load()
 
 
-def _from_file(text: str, attribute: str) -> Any:
-    path = as_path(text).resolve()
-    with reading(path) as (file, _):
-        source = file.read()
-    module = type(sys)(f"emu_backend_{abs(hash(path))}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # As a script, it may import the files beside it.
-    with blaming_the_backend():
-        exec(compile(source, path, "exec"), vars(module))
-    if not hasattr(module, attribute):
-        raise unknown("name", attribute, [name for name, item in vars(module).items() if callable(item)])
-    return getattr(module, attribute)
+class Script(NamedTuple):
+    """A user's Python file, with its text, so that a machine that lacks the file can run it."""
+
+    path: Path
+    source: bytes
+
+    @classmethod
+    def read(cls, text: str) -> "Script":
+        with located(text):
+            return cls(path := as_path(text).resolve(), read_bytes(path))
+
+    def module(self) -> ModuleType:
+        module = ModuleType(f"emu_script_{abs(hash(self.path))}")
+        module.__file__, sys.modules[module.__name__] = str(self.path), module
+        if str(self.path.parent) not in sys.path:
+            sys.path.append(str(self.path.parent))  # As a script, it may import the files beside it.
+        with blaming_the_backend():
+            exec(compile(self.source, self.path, "exec"), vars(module))
+        return module
+
+    def attribute(self, name: str) -> Any:
+        with located(self.path.name):
+            if not hasattr(module := self.module(), name):
+                raise unknown("name", name, [key for key, item in vars(module).items() if callable(item)])
+        return getattr(module, name)
+
+
+def script_of(spec: str) -> tuple[Script, str] | None:
+    """The file and the name in it, if the spec is FILE.py:NAME."""
+    path, colon, attribute = spec.rpartition(":")
+    return (Script.read(path), attribute) if colon and path.endswith(".py") and not spec.startswith("exec:") else None
 
 
 @functools.lru_cache(maxsize=64)

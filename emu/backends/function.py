@@ -27,26 +27,23 @@ class FunctionBackend(Backend):
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> Mapping[str, Any]:
         if "outputs" not in self.parameters:
-            returned = self._call(kernel, inputs, target, {})
-            if isinstance(returned, tuple | list) and len(returned) == len(kernel.outputs) > 1:
-                return dict(zip(kernel.outputs, returned, strict=True))
-            return returned if isinstance(returned, Mapping) else {kernel.outputs[0]: returned}
+            return by_output(kernel, self.call(kernel, inputs, target, {}))
         outputs = kernel.unwritten_outputs(inputs)
-        self._call(kernel, inputs, target, outputs)
+        self.call(kernel, inputs, target, outputs)
         return outputs
 
     def run_into(
         self, kernel: Kernel, inputs: Mapping[str, Array], target: Target, outputs: Mapping[str, Array]
     ) -> None:
         if "outputs" in self.parameters:
-            self._call(kernel, inputs, target, outputs)
+            self.call(kernel, inputs, target, outputs)
         else:
             super().run_into(kernel, inputs, target, outputs)
 
     def provenance(self) -> dict[str, Any]:
         return {"python": sys.version.split()[0]}
 
-    def _call(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target, outputs: Mapping[str, Array]) -> Any:
+    def call(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target, outputs: Mapping[str, Array]) -> Any:
         known = {
             "kernel": kernel,
             "inputs": dict(inputs),
@@ -74,3 +71,9 @@ class FunctionBackend(Backend):
         if unused:
             raise InputError(f"it has no parameter for the input {unused[0]!r}")
         return self.function(*args, **keywords)
+
+
+def by_output(kernel: Kernel, returned: Any) -> Mapping[str, Any]:
+    if isinstance(returned, tuple | list) and len(returned) == len(kernel.outputs) > 1:
+        return dict(zip(kernel.outputs, returned, strict=True))
+    return returned if isinstance(returned, Mapping) else {kernel.outputs[0]: returned}

@@ -43,8 +43,12 @@ class ProgramBackend(Backend):
         hint = f" For a file in this folder, write ./{self.words[0]}" if "/" not in self.words[0] else ""
         return f"{self.words[0]} is not an executable file.{hint}"
 
+    def device_seconds(self) -> float | None:
+        seconds = self.facts.get("device_seconds")
+        return seconds if isinstance(seconds, int | float) else None
+
     def provenance(self) -> dict[str, Any]:
-        return self.facts
+        return {key: value for key, value in self.facts.items() if key != "device_seconds"}
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
         types = kernel.types_for(inputs)

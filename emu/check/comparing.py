@@ -15,19 +15,30 @@ from emu.kernels.types import type_of
 
 
 def compare(
-    actual: Any, expected: Any, standard: str = "bits", *, target: TargetLike | None = None, **limits: Any
+    actual: Any,
+    expected: Any,
+    standard: str = "bits",
+    *,
+    target: TargetLike | None = None,
+    third_party: Any = None,
+    **limits: Any,
 ) -> Comparison:
     """Compare tensors, or dicts of them. The result has `.passed`, and prints as a report.
 
     `bits` tells +0 from -0. `ulp` takes `max_ulp`, and `allclose` takes `rtol` and `atol`. All NaNs are equal, unless
-    the target defines their bits.
+    the target defines their bits. `cross_check` needs another implementation's results as `third_party`.
     """
     chosen = find_standard(standard, limits)
     chip = None if target is None else find_target(target)
+    if third_party is not None and not chosen.needs_third_party:
+        raise InputError(f"a third party is for the standard cross_check, not {chosen.name}")
+    with located("third party"):
+        thirds = [] if third_party is None else [third for third, _ in _matched(third_party, expected).values()]
     reports = []
     for name, (first, second) in _matched(actual, expected).items():
         first, second = as_arrays(name, first, second)
-        reports.append(judge(name, Pair(first, second, defines_nan(chip, format_of(second.dtype))), chosen))
+        third = as_arrays(name, thirds.pop(0), first)[0] if thirds else None
+        reports.append(judge(name, Pair(first, second, defines_nan(chip, format_of(second.dtype)), third), chosen))
     return Comparison(str(chosen), tuple(reports), context={"target": chip.name} if chip else {})
 
 
@@ -66,6 +77,11 @@ def as_arrays(name: str, actual: Any, expected: Any) -> tuple[Array, Array]:
 
 
 def judge(name: str, pair: Pair, standard: Standard) -> TensorReport:
+    check_comparable(name, pair, standard)
+    return report(name, pair, standard.judge(pair))
+
+
+def check_comparable(name: str, pair: Pair, standard: Standard) -> None:
     forms = [format_of(x.dtype) for x in (pair.actual, pair.expected)]
     sides = f"actual is {type_of(pair.actual)}, but expected is {type_of(pair.expected)}"
     if name:
@@ -77,7 +93,6 @@ def judge(name: str, pair: Pair, standard: Standard) -> TensorReport:
             raise InputError(f"{sides}. If one holds raw bits, give its type with .view() or FILE:DTYPE")
         if not standard.allows_other_type:
             raise InputError(f"{sides}. Bits compare within one type: cast one, or use the standard ulp or allclose")
-    return report(name, pair, standard.judge(pair))
 
 
 def _matched(actual: Any, expected: Any) -> dict[str, tuple[Any, Any]]:

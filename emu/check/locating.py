@@ -47,7 +47,9 @@ def _alone(kernel: Kernel, node: Node, args: Mapping[str, Any]) -> tuple[Kernel,
     return Kernel({name: type_of(x) for name, x in inputs.items()}, [node], node.names, constants), inputs
 
 
-def per_op(kernel: Kernel, inputs: Mapping[str, Array], target: Target, backend: Backend, standard: str) -> Search:
+def per_op(
+    kernel: Kernel, inputs: Mapping[str, Array], target: Target, backend: Backend, criteria: Mapping[str, Any]
+) -> Search:
     """Each op gets the model's inputs to it, so errors do not pile up."""
     products_of(kernel, target)
     failures, skipped, passed = list[Failure](), list[str](), list[Node]()
@@ -56,7 +58,7 @@ def per_op(kernel: Kernel, inputs: Mapping[str, Array], target: Target, backend:
         small, given = _alone(kernel, node, args)
         if reason := backend.why_unavailable() is None and backend.why_unsupported(small, node, target):
             skipped.append(f"{node}: {reason}")
-        elif verdict := verify(small, given, target=target, backend=backend, standard=standard):
+        elif verdict := verify(small, given, target=target, backend=backend, **criteria):
             passed.append(node)
         else:
             failures.append(Failure(node, verdict, small, given))
@@ -82,14 +84,14 @@ def _cut(kernel: Kernel, count: int) -> Kernel:
 
 
 def by_bisection(
-    kernel: Kernel, inputs: Mapping[str, Array], target: Target, backend: Backend, standard: str
+    kernel: Kernel, inputs: Mapping[str, Array], target: Target, backend: Backend, criteria: Mapping[str, Any]
 ) -> Search:
     """It assumes that a cut which holds a failing cut fails too."""
     verdicts: dict[int, Comparison] = {}
 
     def fails(count: int) -> bool:
         part = kernel if count == len(kernel.nodes) else _cut(kernel, count)
-        verdicts[count] = verify(part, inputs, target=target, backend=backend, standard=standard)
+        verdicts[count] = verify(part, inputs, target=target, backend=backend, **criteria)
         return not verdicts[count].passed
 
     if not fails(len(kernel.nodes)):
@@ -103,6 +105,6 @@ def by_bisection(
 
     walk(part, inputs, step)
     [(small, given)] = found
-    alone = verify(small, given, target=target, backend=backend, standard=standard)
+    alone = verify(small, given, target=target, backend=backend, **criteria)
     failure = Failure(node, verdicts[count], part, inputs) if alone else Failure(node, alone, small, given)
     return Search(failure, len(verdicts) + 1, [])

@@ -34,6 +34,7 @@ class Pair:
     actual: Array
     expected: Array
     payloads_count: bool
+    third_party: Array | None = None  # Another implementation's result, for cross_check.
 
     @cached_property
     def form(self) -> Format:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emu.check.pair import NAN_DISTANCE, Pair, as_float64
-from emu.check.standards import Judgement
+from emu.check.standards.base import Judgement
 from emu.dtypes.formats import Array, format_of
 from emu.dtypes.tensors import shape_text
 

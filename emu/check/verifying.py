@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from emu.backends.finding import BackendLike, find_backend
-from emu.backends.model import EmuBackend
 from emu.backends.running import run_backend
-from emu.check.comparing import as_arrays, judge
+from emu.check.comparing import judge
 from emu.check.evidence import evidence_lines, evidence_of, values_with_defined_nan
+from emu.check.goldens import DEFAULT_THIRD_PARTY, GOLDENS, golden_source, reachable, weaknesses
 from emu.check.pair import Pair
 from emu.check.provenance import NOT_HARDWARE, backend_facts, backend_notes
 from emu.check.report import Comparison
 from emu.check.standards import find_standard
-from emu.errors import InputError, unknown
+from emu.dtypes.tensors import as_array
+from emu.errors import InputError, located, unknown
 from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
 from emu.kernels.graph import Kernel, check_kernel
@@ -27,28 +28,44 @@ def verify(
     backend: BackendLike | None = None,
     backend_options: Mapping[str, Any] | None = None,
     standard: str = "bits",
+    golden: str | None = None,
+    third_party: BackendLike | None = None,
     **limits: Any,
 ) -> Comparison:
-    """Compare `outputs`, or what `backend` gives, with the target's bits. The result also says what those rest on."""
+    """Compare `outputs`, or what `backend` gives, with the target's bits. The result also says what those rest on.
+
+    `golden="float64"` compares with the mathematics instead. `cross_check` always does, and runs `third_party` too.
+    """
     if (outputs is None) == (backend is None):
         raise InputError("give either the outputs to check or a backend to run, and not both")
     chosen, chip = find_standard(standard, limits), find_target(target)
+    source = golden_source(golden, chosen)
+    if third_party is not None and not chosen.needs_third_party:
+        raise InputError(f"a third party is for the standard cross_check, not {chosen.name}")
     arrays = check_inputs(check_kernel(kernel), inputs, any_device=True)
     kernel = kernel.specialised(arrays)
-    context = evidence_of(kernel, chip)
-    notes = evidence_lines(context)
+    context: dict[str, Any] = evidence_of(kernel, chip) if source == "emu" else {"target": chip.name, "golden": source}
+    notes = evidence_lines(context) if source == "emu" else ["the golden is float64's, with no device rounding"]
     if backend is not None:
         runner = find_backend(backend, backend_options)
         outputs = run_backend(runner, kernel, arrays, chip)
         context |= backend_facts(runner, kernel, chip)
-        notes += backend_notes(context) + [NOT_HARDWARE] * context["is_model"]
-    actual = check_outputs(kernel, outputs)
-    defined = values_with_defined_nan(kernel, chip)
+        notes += backend_notes(context) + [NOT_HARDWARE] * bool(context["is_model"])
+    actual, thirds = check_outputs(kernel, outputs), {}
+    if chosen.needs_third_party:
+        rival = find_backend(DEFAULT_THIRD_PARTY if third_party is None else third_party)
+        with located("third party"):
+            thirds = run_backend(rival, kernel, arrays, chip)
+        notes.append(f"the third party is {rival.name}")
+    defined = values_with_defined_nan(kernel, chip) if source == "emu" else set()
     reports = []
-    for name, expected in EmuBackend().run(kernel, arrays, chip).items():
-        reports.append(judge(name, Pair(*as_arrays(name, actual[name], expected), name in defined), chosen))
-        if (form := kernel.types[name].dtype).is_float and expected.size and form.is_nan(expected).mean() > 0.9:
-            notes.append(f"{name} is nearly all NaN in the model, so this proves little. Give other inputs or ranges")
+    for name, expected in GOLDENS[source]().run(kernel, arrays, chip).items():
+        with located(f"actual {name}"):
+            found = as_array(actual[name], untyped_as=kernel.types[name].dtype, any_device=True)
+        if source != "emu":
+            expected = reachable(expected, kernel.types[name].dtype, chosen)
+        reports.append(judge(name, Pair(found, expected, name in defined, thirds.get(name)), chosen))
+        notes += weaknesses(name, expected)
     return Comparison(str(chosen), tuple(reports), tuple(notes), context)
 
 

@@ -1,7 +1,7 @@
 """`emu verify` and `emu compare`."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import typer
 
@@ -20,13 +20,21 @@ if TYPE_CHECKING:
     from emu.cli.job import Job
 
 
+class Criteria(NamedTuple):
+    """The keywords of `emu.verify` that say what passes."""
+
+    standard: str
+    golden: str | None
+    third_party: str | None
+
+
 def verify(
     source: KernelOptions,
     target: str,
     outputs: list[str] | None,
     backend: str | None,
     backend_options: list[str] | None,
-    standard: str,
+    criteria: Criteria,
     passes: list[str],
     as_json: bool,
 ) -> None:
@@ -37,12 +45,12 @@ def verify(
 
     if bool(outputs) == bool(backend):
         raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
-    find_standard(standard, {})
+    find_standard(criteria.standard, {})
     chip, specs, job = find_target(target), [parse_spec(text) for text in outputs or ()], load_job(source)
     job = job.lowered(chip, passes)
     tensors = read_outputs(job, specs) if specs else None
     runner = load_backend(backend, backend_options) if backend else None
-    found = verifying.verify(job.kernel, job.inputs, tensors, target=chip, backend=runner, standard=standard)
+    found = verifying.verify(job.kernel, job.inputs, tensors, target=chip, backend=runner, **criteria._asdict())
     stored = [read_provenance(spec.path) for spec in specs if spec.path]
     doubts = [note for facts in stored for note in provenance_notes(facts, job.kernel, job.inputs, chip)]
     _conclude(dataclasses.replace(found, notes=(*found.notes, *job.notes(), *dict.fromkeys(doubts))), as_json)
@@ -57,7 +65,9 @@ def read_outputs(job: "Job", specs: list[Spec]) -> dict[str, Array]:
     return read_tensors("output", specs, {name: types[name] for name in job.kernel.outputs}, {}, job.inputs)
 
 
-def compare(actual: str, expected: str, standard: str, target: str | None, as_json: bool) -> None:
+def compare(
+    actual: str, expected: str, standard: str, target: str | None, third_party: str | None, as_json: bool
+) -> None:
     find_standard(standard, {})
     chip = None if target is None else find_target(target)
     specs = [parse_spec(text, named=False) for text in (actual, expected)]
@@ -67,8 +77,11 @@ def compare(actual: str, expected: str, standard: str, target: str | None, as_js
     sides[1 - leader] = read_like(specs[1 - leader], sides[leader])
     if len(sides[0]) == len(sides[1]) == 1:
         sides[0] = dict.fromkeys(sides[1], *sides[0].values())
+    thirds = None if third_party is None else read_like(parse_spec(third_party, named=False), sides[0])
+    if thirds and len(thirds) == len(sides[1]) == 1:
+        thirds = dict.fromkeys(sides[1], *thirds.values())
     with located(f"{actual} against {expected}"):
-        found = comparing.compare(sides[0], sides[1], standard, target=chip)
+        found = comparing.compare(sides[0], sides[1], standard, target=chip, third_party=thirds)
     _conclude(found, as_json)
 
 

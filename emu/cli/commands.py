@@ -8,6 +8,7 @@ from emu.cli import terminal
 from emu.cli.options import (
     BACKENDS,
     BackendOptions,
+    Golden,
     Json,
     KernelOptions,
     Outputs,
@@ -15,8 +16,10 @@ from emu.cli.options import (
     Standard,
     Target,
     Targets,
-    takes_kernel,
+    ThirdParty,
+    spreading,
 )
+from emu.cli.suite_options import SuiteOptions
 from emu.errors import InputError
 from emu.version import __version__
 
@@ -64,7 +67,7 @@ def targets(
 
 
 @app.command()
-@takes_kernel
+@spreading
 def run(
     source: KernelOptions,
     target: Targets,
@@ -90,7 +93,7 @@ def run(
 
 
 @app.command()
-@takes_kernel
+@spreading
 def verify(
     source: KernelOptions,
     target: Target,
@@ -98,6 +101,8 @@ def verify(
     backend: Annotated[str | None, Option(metavar="B", help=f"In place of --outputs. {BACKENDS}")] = None,
     backend_options: BackendOptions = None,
     standard: Standard = "bits",
+    golden: Golden = None,
+    third_party: ThirdParty = None,
     passes: Passes = None,
     per_op: Annotated[
         bool, Option("--per-op", help="Run each op on the model's inputs to it; name the first that fails.")
@@ -109,19 +114,20 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check a device's outputs against the target's bits."""
-    from emu.cli.checking import verify
+    from emu.cli.checking import Criteria, verify
 
+    criteria = Criteria(standard, golden, third_party)
     if not (per_op or bisect):
-        return verify(source, target, outputs, backend, backend_options, standard, passes or [], json)
+        return verify(source, target, outputs, backend, backend_options, criteria, passes or [], json)
     if outputs or not backend or (per_op and bisect):
         raise InputError("give one of --per-op and --bisect, with a --backend to run and no --outputs")
     from emu.cli.locating import locate
 
-    locate(source, target, backend, backend_options, standard, passes or [], bisect, out, json)
+    locate(source, target, backend, backend_options, criteria, passes or [], bisect, out, json)
 
 
 @app.command()
-@takes_kernel
+@spreading
 def lower(
     source: KernelOptions,
     target: Targets,
@@ -141,9 +147,21 @@ def compare(
     expected: Annotated[str, Argument(metavar="EXPECTED", help="Likewise.")],
     standard: Standard = "bits",
     target: Annotated[str | None, Option(metavar="T", help="Count NaN payloads if this chip defines them.")] = None,
+    third_party: Annotated[
+        str | None, Option(metavar="FILE", help="Another implementation's results, for cross_check.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Compare two tensor files."""
     from emu.cli.checking import compare
 
-    compare(actual, expected, standard, target, json)
+    compare(actual, expected, standard, target, third_party, json)
+
+
+@app.command()
+@spreading
+def suite(options: SuiteOptions, json: Json = False) -> None:
+    """Run tables of cases, or prepare their goldens for a device elsewhere."""
+    from emu.cli.suite import suite
+
+    suite(options, json)

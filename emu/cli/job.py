@@ -74,8 +74,12 @@ def load_kernel(options: KernelOptions) -> tuple[Kernel, dict[str, Array], dict[
 
 
 def load_backend(spec: str, options: Iterable[str] | None) -> Backend:
+    return find_backend(spec, parse_backend_options(options))
+
+
+def parse_backend_options(options: Iterable[str] | None) -> dict[str, Any]:
     texts = pairs("--backend-option", options, "device=0")
-    return find_backend(spec, {key.replace("-", "_"): parse_value(text) for key, text in texts.items()})
+    return {key.replace("-", "_"): parse_value(text) for key, text in texts.items()}
 
 
 def read_tensors(

@@ -1,17 +1,14 @@
 """`emu verify --per-op` and `--bisect`."""
 
-import os
-import shlex
-
 import typer
 
 from emu.check.locating import by_bisection, per_op
+from emu.check.reproducing import command_line, save_case
 from emu.check.standards import find_standard
 from emu.cli import terminal
+from emu.cli.checking import Criteria
 from emu.cli.job import load_backend, load_job
 from emu.cli.options import KernelOptions
-from emu.dtypes.files import save_tensors
-from emu.errors import InputError
 from emu.host.files import as_path
 from emu.isa.target_file import find_target
 
@@ -21,45 +18,24 @@ def locate(
     target: str,
     backend: str,
     backend_options: list[str] | None,
-    standard: str,
+    criteria: Criteria,
     passes: list[str],
     cuts: bool,
     out: str,
     as_json: bool,
 ) -> None:
-    chosen, chip, folder = find_standard(standard, {}), find_target(target), as_path(out)
+    chosen, chip, folder = find_standard(criteria.standard, {}), find_target(target), as_path(out)
     job = load_job(source).lowered(chip, passes)
     search = (by_bisection if cuts else per_op)(
-        job.kernel, job.inputs, chip, load_backend(backend, backend_options), standard
+        job.kernel, job.inputs, chip, load_backend(backend, backend_options), criteria._asdict()
     )
     document = {"passed": search.failure is None, "runs": search.runs, "skipped": search.skipped}
     lines = [
         f"PASS ({chosen}) on {chip}: " + ("the whole graph matches" if cuts else f"each of {search.runs:,} ops matches")
     ]
     if failure := search.failure:
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: cannot make the folder: {error.strerror}") from None
-        kernel_file, inputs_file = folder / "kernel.toml", folder / "inputs.safetensors"
-        failure.kernel.save(kernel_file)
-        save_tensors(inputs_file, failure.inputs)
-        words = [
-            "emu",
-            "verify",
-            kernel_file,
-            "--inputs",
-            inputs_file,
-            "--target",
-            target,
-            "--backend",
-            backend,
-            "--standard",
-            standard,
-        ]
-        command = shlex.join(
-            map(str, words + [word for text in backend_options or () for word in ("--backend-option", text)])
-        )
+        options = {"target": target, "backend": backend, "backend_option": backend_options, **criteria._asdict()}
+        command = command_line("verify", *save_case(folder, failure.kernel, failure.inputs), **options)
         document |= {
             "name": failure.node.names[0],
             "op": failure.node.op.name,

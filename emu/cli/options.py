@@ -11,8 +11,14 @@ from typer import Argument, Option
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Target = Annotated[str, Option("--target", metavar="T", help="A chip's name, or a target file. See `emu targets`.")]
 Targets = Annotated[list[str], Option("--target", metavar="T...", help="Chips' names, or target files.")]
-Standard = Annotated[
-    str, Option("--standard", metavar="S", help="bits, ulp, allclose or rms, with any limits: ulp:max_ulp=2.")
+STANDARDS = (
+    "bits, ulp, allclose, rms, bound, mix_tolerance, stat_rel_err, close, cosine, requant, quant or cross_check, "
+    "with any limits: ulp:max_ulp=2."
+)
+Standard = Annotated[str, Option("--standard", metavar="S", help=STANDARDS)]
+Golden = Annotated[str | None, Option("--golden", metavar="G", help="What gives the golden: emu or float64.")]
+ThirdParty = Annotated[
+    str | None, Option("--third-party", metavar="B", help="The second backend of cross_check. By default torch.")
 ]
 BACKENDS = "A name that `emu targets` lists, FILE.py:NAME or exec:PROGRAM."
 BackendOptions = Annotated[
@@ -55,16 +61,18 @@ class KernelOptions:
     ] = None
 
 
-def takes_kernel(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread the command's first parameter, a KernelOptions, into one parameter for each field."""
-    fields = inspect.signature(KernelOptions).parameters
+def spreading(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread the command's first parameter, a dataclass of options, into one parameter for each field."""
+    kind = next(iter(inspect.signature(command).parameters.values())).annotation
+    fields = inspect.signature(kind).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
     def spread(**given: Any) -> None:
-        command(KernelOptions(**{name: given.pop(name) for name in fields}), **given)
+        command(kind(**{name: given.pop(name) for name in fields}), **given)
 
-    parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in (*own, *fields.values())]
+    listed = (*own, *fields.values()) if kind is KernelOptions else (*fields.values(), *own)
+    parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in listed]
     spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {item.name: item.annotation for item in parameters}
     return spread

@@ -29,9 +29,13 @@ from emu.kernels.types import TensorType, type_of
 _PREVIEW = 6
 
 
+def target_texts(texts: list[str]) -> list[str]:
+    """`h100,a100` names two."""
+    return [part for text in texts for part in ([text] if Path(text).suffix else text.split(",")) if part.strip()]
+
+
 def find_targets(texts: list[str]) -> list[Target]:
-    specs = [part for text in texts for part in ([text] if Path(text).suffix else text.split(",")) if part.strip()]
-    targets = list(dict.fromkeys(map(find_target, specs or [""])))
+    targets = list(dict.fromkeys(map(find_target, target_texts(texts) or [""])))
     names = [file_label(target).lower() for target in targets]
     if len(set(names)) < len(names):
         raise InputError(f"two different targets share a name: {', '.join(map(str, targets))}. Rename one in its file")
@@ -53,7 +57,7 @@ def paths_for(out: str | None, targets: list[Target]) -> list[Path | None]:
 
 def run(
     source: KernelOptions,
-    target_texts: list[str],
+    texts: list[str],
     backend_spec: str,
     backend_options: list[str] | None,
     out: str | None,
@@ -62,7 +66,7 @@ def run(
     trace: bool,
     as_json: bool,
 ) -> None:
-    targets, backend, job = find_targets(target_texts), load_backend(backend_spec, backend_options), load_job(source)
+    targets, backend, job = find_targets(texts), load_backend(backend_spec, backend_options), load_job(source)
     if trace and backend.name != "emu":
         raise InputError("--trace follows the model. To find the op at which a backend differs, use verify --per-op")
     kernels = {target: job.lowered(target, passes).kernel for target in targets}

@@ -49,6 +49,9 @@ class Format(Record):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Format) and other.name == self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return precision_of, (self.name,)
+
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))

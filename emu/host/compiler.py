@@ -120,6 +120,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        progress.listener.compiled()
         data = numba.core.serialize.dumps(result._reduce())
         with contextlib.suppress(OSError, InputError):  # Without a cache we only compile again.
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

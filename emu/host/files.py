@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import tomli_w
 
-from emu.errors import InputError, brief, unknown
+from emu.errors import InputError, brief, located, unknown
 from emu.host.memory import format_size
 
 PathLike = str | os.PathLike[str]
@@ -70,12 +70,33 @@ def check_writable(path: Path) -> None:
         raise InputError("cannot write the file: a folder or a device has that name")
 
 
-def read_text(path: Path) -> str:
-    """UTF-8 text, or UTF-16 or UTF-32 with a byte-order mark, with any line ends."""
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot make the folder: {error.strerror}") from None
+    return path
+
+
+def write_text(path: Path, text: str) -> None:
+    with located(path), replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def read_bytes(path: Path) -> bytes:
+    """All of a document."""
     with reading(path) as (file, size):
         if size > MAX_DOCUMENT_BYTES:
             raise InputError(f"the file has {format_size(size)}; the limit is {format_size(MAX_DOCUMENT_BYTES)}")
-        data = file.read()
+        return file.read()
+
+
+def read_text(path: Path) -> str:
+    return decoded(read_bytes(path))
+
+
+def decoded(data: bytes) -> str:
+    """UTF-8 text, or UTF-16 or UTF-32 with a byte-order mark, with any line ends."""
     encoding = "utf-8-sig"
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"

@@ -37,6 +37,10 @@ def thread_count() -> int:
             if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
                 raise InputError(f"{variable} is {text!r}, but must be a whole number from 1 to {MAX_THREADS}")
             return int(text)
+    return core_count()
+
+
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -167,13 +167,15 @@ class Kernel:
         return hash(self.digest())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (dict(self._inputs), self._nodes, self._outputs, dict(self._constants))
+        return Kernel, (dict(self._inputs), self._nodes, self._outputs, dict(self._constants)), {"origin": self.origin}
 
     def digest(self) -> str:
         """A hash of all that the kernel says."""
         from emu.kernels.files import digest
 
-        return digest(self)
+        if "_digest" not in vars(self):
+            self._digest = digest(self)
+        return self._digest
 
 
 def kernel_of_op(

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +47,7 @@ class OnnxRuntimeBackend(Backend):
 
     def __init__(self, provider: str = "CPU", **options: Any) -> None:
         self.provider, self.options = str(provider).lower().removesuffix(_SUFFIX.lower()), options
-        self._graph = ""
+        self._graph, self._seconds = "", 0.0
 
     def _full_name(self) -> str | None:
         installed = load_runtime().get_available_providers()
@@ -85,6 +86,9 @@ class OnnxRuntimeBackend(Backend):
     def why_approximate(self, kernel: Kernel, target: Target) -> str:
         return "it picks its own fusions and orders of summation"
 
+    def device_seconds(self) -> float:
+        return self._seconds
+
     def provenance(self) -> dict[str, Any]:
         facts = {"onnxruntime": load_runtime().__version__, "provider": self._full_name(), "graph": self._graph}
         return ({"device": cpu_name()} if self._full_name() == _CPU else {}) | facts
@@ -101,7 +105,9 @@ class OnnxRuntimeBackend(Backend):
             for name, x in feeds.items()
         }
         values = {name: _to_runtime(runtime, x, stored[name]) for name, x in feeds.items()}
-        results = self.session(model).run_with_ort_values([entry.name for entry in model.graph.output], values)
+        session, start = self.session(model), time.perf_counter()
+        results = session.run_with_ort_values([entry.name for entry in model.graph.output], values)
+        self._seconds = time.perf_counter() - start
         return dict(zip(kernel.outputs, map(_from_runtime, results), strict=True))
 
     def session(self, model: Any) -> Any:

@@ -1,6 +1,7 @@
 """The `triton` backend."""
 
 import contextlib
+import functools
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,7 @@ class TritonBackend(Backend):
             raise InputError(f"the option device is a GPU's number, such as 0, not {brief(device)}")
         self.device = device
         self.programs: set[Program] = set()  # Those of the last run.
+        self._seconds = 0.0
 
     def why_unavailable(self) -> str | None:
         if active_targets:
@@ -91,6 +93,9 @@ class TritonBackend(Backend):
     def why_approximate(self, kernel: Kernel, target: Target) -> str | None:
         return None
 
+    def device_seconds(self) -> float | None:
+        return None if active_targets else self._seconds
+
     def provenance(self) -> dict[str, Any]:
         import torch
         import triton
@@ -102,7 +107,7 @@ class TritonBackend(Backend):
         return facts | ({} if self.attached_target() in TESTED_ON else {"caution": self.remark})
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
-        self.programs = set()
+        self.programs, self._seconds = set(), 0.0
         return evaluate(kernel, inputs, TritonMachine(target, self._launch))
 
     def _launch(self, program: Program, grid: int, arrays: Sequence[Array]) -> Array:
@@ -116,10 +121,17 @@ class TritonBackend(Backend):
             compiled = assembly.assemble(program, self._architecture())
             with torch.cuda.device(self.device):
                 tensors = [x.cuda() for x in tensors]
-                compiled[(grid, 1, 1)](*tensors)
+                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                launch = compiled[(grid, 1, 1)]
+                start.record()
+                launch(*tensors)
+                end.record()
+                end.synchronize()
+                self._seconds += start.elapsed_time(end) / 1000
         return np.asarray(tensors[0].cpu().numpy().view(arrays[0].dtype).reshape(arrays[0].shape))
 
 
+@functools.cache
 def _driver_version() -> str:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader", "--id=0"]

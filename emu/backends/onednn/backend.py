@@ -38,6 +38,7 @@ class OneDnnBackend(Backend):
         self.engine, self.path, self.implementation = engine, library_path(library and str(library)), implementation
         self._choices: dict[str, dict[str, Any]] = {}
         self._doubts: list[str] = []
+        self._seconds = 0.0
 
     @property
     def library(self) -> Library | Worker:
@@ -75,19 +76,23 @@ class OneDnnBackend(Backend):
     def why_approximate(self, kernel: Kernel, target: Target) -> str | None:
         return "; ".join(self._doubts) or None
 
+    def device_seconds(self) -> float:
+        return self._seconds
+
     def provenance(self) -> dict[str, Any]:
         device = cpu_name() if self.engine == "cpu" else "oneDNN's first gpu"
         return {"device": device, "system": platform.platform(), "onednn": self.library.version, "ops": self._choices}
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
-        self._choices, self._doubts = {}, []
+        self._choices, self._doubts, self._seconds = {}, [], 0.0
 
         def step(node: Node, args: dict[str, Any]) -> tuple[Array]:
             args, declared = node.op.with_numbers(args), kernel.types[next(node.sources())]
             is_dynamic = declared.rank == 2 and not isinstance(declared.shape[0], int)
             call = _CALLS[node.op.name](args, node.options, kernel.types[node.names[0]].dtype, is_dynamic)
             if call.result.size:
-                self.library.execute(call.problem, self._choose(node, args, target, call), call.buffers)
+                implementation = self._choose(node, args, target, call)
+                self._seconds += self.library.execute(call.problem, implementation, call.buffers)
             return (call.result,)
 
         return walk(kernel, inputs, step)

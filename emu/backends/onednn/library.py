@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -166,9 +167,12 @@ class Library:
     def _primitive_for(self, problem: Problem, wanted: str) -> Any:
         return next(Primitive(self, descriptor) for name, descriptor in self._descriptors(problem) if name == wanted)
 
-    def execute(self, problem: Problem, name: str, buffers: Mapping[str, Buffer]) -> None:
+    def execute(self, problem: Problem, name: str, buffers: Mapping[str, Buffer]) -> float:
+        """Returns the seconds that the primitive took."""
         with self._lock, self.primitive(problem, name).bound(buffers) as run:
+            start = time.perf_counter()
             run()
+            return time.perf_counter() - start
 
 
 def library_path(chosen: str | None) -> str:

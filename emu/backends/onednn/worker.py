@@ -53,7 +53,7 @@ class Worker:
         with self._lock:
             return list(self._ask("implementations", problem))
 
-    def execute(self, problem: Problem, name: str, buffers: Mapping[str, Buffer]) -> None:
+    def execute(self, problem: Problem, name: str, buffers: Mapping[str, Buffer]) -> float:
         placed, end = {}, 0
         for key, buffer in buffers.items():
             placed[key], end = buffer._replace(address=end), end + buffer.size + -buffer.size % 64
@@ -64,8 +64,9 @@ class Worker:
             start = _address_of(self._memory)
             for key in buffers.keys() - {"result"}:
                 ctypes.memmove(start + placed[key].address, buffers[key].address, buffers[key].size)
-            self._ask("execute", problem, name, placed, len(self._memory))
+            seconds: float = self._ask("execute", problem, name, placed, len(self._memory))
             ctypes.memmove(buffers["result"].address, start + placed["result"].address, buffers["result"].size)
+        return seconds
 
     def close(self) -> str:
         """End the process, and return what it printed."""
@@ -136,7 +137,7 @@ def _serve(path: str, engine: str, file: int) -> None:
                     key: Buffer(_tensor(*tensor), _address_of(memory) + at, length)
                     for key, (tensor, at, length) in placed.items()
                 }
-                library.execute(_problem(fields), name, buffers)
+                value = library.execute(_problem(fields), name, buffers)
             print(json.dumps({"value": value}), file=replies, flush=True)
         except BackendError as error:
             print(json.dumps({"error": str(error)}), file=replies, flush=True)

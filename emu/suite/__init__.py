@@ -1,0 +1,1 @@
+"""Running tables of cases."""
