@@ -1,5 +1,6 @@
 """A case's inputs. They depend on the seed, its name and its row, and not on the host or numpy's version."""
 
+import functools
 import math
 
 import numpy as np
@@ -22,7 +23,7 @@ def storage_of(operand: Operand, case_name: str, seed: int) -> Array:
     form, view, (low, high, *extras) = operand.dtype, operand.view, operand.range
     key = f"{case_name}:{operand.role}:{operand.index}"
     memory.require(view.size * form.dtype.itemsize, f"{operand.name}, {TensorType(form, view.storage)},")
-    ends = _ends(form, low, high)
+    ends = _ends(form, low, high, (math.copysign(1, low), math.copysign(1, high)))
     if form.codes(ends[0]) == form.codes(ends[1]):
         storage = np.full(view.size, ends[0], form.dtype)
     elif form.is_float and low < 0 < high and max(-low, high) >= 0.99 * form.largest:
@@ -45,7 +46,8 @@ def _holds(form: Format, value: float) -> bool:
     return form.nan_code is not None if math.isnan(value) else bool(form.infinity_code) or not math.isinf(value)
 
 
-def _ends(form: Format, low: float, high: float) -> list[Array]:
+@functools.lru_cache(maxsize=256)
+def _ends(form: Format, low: float, high: float, zero_signs: tuple[float, float]) -> list[Array]:
     """The least and the greatest finite value in the range. One that holds none gives its nearest."""
     if not form.is_float:
         first, last = math.ceil(max(low, form.least)), math.floor(min(high, form.largest))

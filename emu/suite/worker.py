@@ -9,6 +9,7 @@ import ctypes
 import faulthandler
 import gc
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -101,6 +102,8 @@ class Worker:
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
         self._connection, self._log = Connection(ours.detach()), tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._readable = select.poll()  # The connection's own builds a selector for every call.
+        self._readable.register(self._connection.fileno(), select.POLLIN)
         variables = os.environ | {f"{name}_NUM_THREADS": str(self.limits.threads) for name in _THREAD_VARIABLES}
         program = "import sys; sys.path[:] = sys.argv[2:]; from emu.suite.worker import serve; serve(int(sys.argv[1]))"
         with theirs:
@@ -122,7 +125,7 @@ class Worker:
         allowed, is_loading = timeout, False
         while True:
             start, resident = time.monotonic(), self._resident() if most_bytes else 0
-            while not self._connection.poll(_POLL_SECONDS):
+            while not self._readable.poll(_POLL_SECONDS * 1000):
                 if self._process.poll() is not None and not self._connection.poll():
                     raise EOFError
                 if allowed and time.monotonic() - start > allowed:

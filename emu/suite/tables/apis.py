@@ -18,6 +18,7 @@ from emu.kernels.registry import all_ops, op_functions, recorder
 from emu.kernels.trace import Symbol, Trace
 from emu.kernels.types import TensorType
 from emu.suite.tables import aclnn
+from emu.suite.tables.literals import plain
 
 # By parameter: a type, a list of them, or a number.
 Arguments = Mapping[str, Any]
@@ -57,7 +58,7 @@ def find_api(text: str, folder: Path) -> Api:
         return _file_api(
             *_stamped(path if os.path.exists(path) and not os.path.exists(folder / path) else folder / path)
         )
-    return _named_api(text)
+    return _named_api(plain(text))
 
 
 def _stamped(path: Path) -> tuple[Path, int]:

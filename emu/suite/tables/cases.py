@@ -149,7 +149,7 @@ def _flag(text: str) -> bool:
 
 
 def _whole_number(text: str) -> int:
-    if not (found := re.fullmatch(r"([+-]?[0-9]{1,20})(?:[.,]0{1,2})?", _word(plain(text)))):
+    if not (found := re.fullmatch(r"([+-]?[0-9]{1,20})(?:[.,]0{1,2})?(?:[eE][+]0+)?", _word(plain(text)))):
         raise InputError(f"expected a whole number, got {brief(text)}")
     return int(found[1])
 
