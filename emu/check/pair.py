@@ -35,6 +35,7 @@ class Pair:
     expected: Array
     payloads_count: bool
     third_party: Array | None = None  # Another implementation's result, for cross_check.
+    bounds: tuple[Array, Array] | None = None  # The least and the greatest legal values, for bound.
 
     @cached_property
     def form(self) -> Format:

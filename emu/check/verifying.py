@@ -5,6 +5,7 @@ from typing import Any
 
 from emu.backends.finding import BackendLike, find_backend
 from emu.backends.running import run_backend
+from emu.check.bounds import Bounds, bounds_of
 from emu.check.comparing import judge
 from emu.check.evidence import evidence_lines, evidence_of, values_with_defined_nan
 from emu.check.goldens import DEFAULT_THIRD_PARTY, GOLDENS, golden_source, reachable, weaknesses
@@ -58,13 +59,16 @@ def verify(
             thirds = run_backend(rival, kernel, arrays, chip)
         notes.append(f"the third party is {rival.name}")
     defined = values_with_defined_nan(kernel, chip) if source == "emu" else set()
-    reports = []
+    bounds = bounds_of(kernel, arrays, chip) if chosen.needs_bounds else Bounds({}, [])
+    reports, notes = [], notes + bounds.notes
     for name, expected in GOLDENS[source]().run(kernel, arrays, chip).items():
         with located(f"actual {name}"):
             found = as_array(actual[name], untyped_as=kernel.types[name].dtype, any_device=True)
         if source != "emu":
             expected = reachable(expected, kernel.types[name].dtype, chosen)
-        reports.append(judge(name, Pair(found, expected, name in defined, thirds.get(name)), chosen))
+        reports.append(
+            judge(name, Pair(found, expected, name in defined, thirds.get(name), bounds.intervals.get(name)), chosen)
+        )
         notes += weaknesses(name, expected)
     return Comparison(str(chosen), tuple(reports), tuple(notes), context)
 

@@ -101,8 +101,9 @@ class Attempt:
                 self.values["execute"] = Run(dumps, {}, {"backend": "dumps"}, [], [])
             else:
                 self._call(results.EXECUTE, "execute", self.values["generate"], on_device=True)
+            storages = self.values["generate"] if "bound" in self.task.standards.values() else {}
             inputs = self.values["golden"], self.values.get("third_party", {}), self.values["execute"]
-            self._conclude(self.executor.fetch(self._call(results.COMPARE, "judge", *inputs)))
+            self._conclude(self.executor.fetch(self._call(results.COMPARE, "judge", *inputs, storages)))
         except _StoppedError as error:
             is_unsupported = error.stop.kind == "unsupported"
             self.result["precision_status"] = results.UNSUPPORTED if is_unsupported else error.stage

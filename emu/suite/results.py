@@ -62,7 +62,7 @@ class Summary:
         levels = ", ".join(f"{count:,} {level}" for level, count in self.evidence.most_common())
         return [
             *([self.problem] if self.problem else []),
-            *[f"{self.flagged:,} case(s) prove little: the golden is nearly all zeros or NaN"] * bool(self.flagged),
+            *[f"{self.flagged:,} case(s) prove little, as their warnings say"] * bool(self.flagged),
             *[f"{self.resumed:,} result(s) are from before the run was resumed"] * bool(self.resumed),
             *[f"evidence for the goldens: {levels}"] * bool(levels),
             *self.notes,

@@ -16,6 +16,7 @@ from emu.backends.finding import Script, blaming_the_backend, by_text, find_back
 from emu.backends.function import by_output
 from emu.backends.model import Float64Backend
 from emu.backends.running import run_backend
+from emu.check.bounds import Bounds, bounds_of
 from emu.check.comparing import check_comparable
 from emu.check.error_map import error_map
 from emu.check.evidence import values_with_defined_nan
@@ -161,13 +162,14 @@ class Steps:
                 faults.setdefault("nondeterministic", f"run {number + 2} gave other bits than the first")
         return Run(outputs, faults, facts, wall_seconds, device_seconds)
 
-    def judge(self, task: Task, goldens: Tensors, thirds: Tensors, run: Run) -> Verdict:
+    def judge(self, task: Task, goldens: Tensors, thirds: Tensors, run: Run, storages: Tensors) -> Verdict:
         defined = values_with_defined_nan(task.plan.kernel, task.chip) if task.golden == "emu" else set()
-        tensors, warnings = [], []
+        bounds = bounds_of(task.plan.kernel, task.inputs(storages), task.chip) if storages else Bounds({}, [])
+        tensors, warnings = [], bounds.notes
         for name, output in task.plan.outputs.items():
             standard = find_standard(task.standards[name], {})
             golden = reachable(goldens[name], output.dtype, standard)
-            pair = Pair(run.outputs[name], golden, name in defined, thirds.get(name))
+            pair = Pair(run.outputs[name], golden, name in defined, thirds.get(name), bounds.intervals.get(name))
             check_comparable(name, pair, standard)
             judgement = standard.judge(pair)
             found = report(name, pair, judgement)

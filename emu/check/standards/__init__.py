@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from emu.check.standards.base import Standard
-from emu.check.standards.elementwise import Allclose, Bits, Rms, Ulp
+from emu.check.standards.elementwise import Allclose, Bits, Bound, Rms, Ulp
 from emu.check.standards.kit import Close, Cosine, CrossCheck, MixTolerance, Quant, Requant, StatRelErr
 from emu.errors import InputError, brief, located, unknown
 from emu.host.records import parse_settings
 
 __all__ = ["STANDARDS", "Standard", "find_standard"]
 
-_KINDS = (Bits, Ulp, Allclose, Rms, MixTolerance, StatRelErr, Close, Cosine, Requant, Quant, CrossCheck)
+_KINDS = (Bits, Ulp, Allclose, Rms, Bound, MixTolerance, StatRelErr, Close, Cosine, Requant, Quant, CrossCheck)
 STANDARDS: dict[str, type[Standard]] = {kind.name: kind for kind in _KINDS}
 _KIT_SPELLINGS = {"binary": "bits", "mixed": "mix_tolerance"}
 

@@ -24,6 +24,7 @@ class Standard(Record):
     name: ClassVar[str]
     allows_other_type: ClassVar[bool] = True
     needs_third_party: ClassVar[bool] = False
+    needs_bounds: ClassVar[bool] = False
 
     def judge(self, pair: Pair) -> Judgement:
         raise NotImplementedError

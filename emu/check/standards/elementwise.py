@@ -7,8 +7,9 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from emu.check.pair import NAN_DISTANCE, Pair
+from emu.check.pair import NAN_DISTANCE, Pair, as_float64
 from emu.check.standards.base import Judgement, Standard, Tolerance, absolute_errors
+from emu.errors import InputError
 
 
 class Bits(Standard):
@@ -40,6 +41,26 @@ class Allclose(Standard):
             failing = np.flatnonzero((errors > allowed) | np.isinf(errors))
             badness = errors[failing] / allowed[failing]
         return Judgement(not failing.size, failing, badness, {"max_abs_error": float(errors.max(initial=0))})
+
+
+class Bound(Standard):
+    name = "bound"
+    allows_other_type = False
+    needs_bounds = True
+
+    def judge(self, pair: Pair) -> Judgement:
+        if pair.bounds is None:
+            raise InputError("the standard bound is derived from the inputs, so only verify and suite offer it")
+        form, (actual, low, high) = pair.form, (x.reshape(-1) for x in (pair.actual, *pair.bounds))
+        values, lows, highs = (as_float64(x) if form.is_float else x for x in (actual, low, high))
+        with np.errstate(all="ignore"):
+            inside = (lows <= values) & (values <= highs)
+            if form.is_float:
+                inside |= np.isnan(lows) & (np.isnan(values) | ~np.isnan(highs))
+            values, lows, highs = map(as_float64, (actual, low, high))
+            used = abs(values - (lows / 2 + highs / 2)) / (highs / 2 - lows / 2)
+        metrics = {"most_of_bound_used": float(used[np.isfinite(used)].max(initial=0))}
+        return Judgement(bool(inside.all()), np.flatnonzero(~inside), np.nan_to_num(used[~inside], nan=np.inf), metrics)
 
 
 class Rms(Standard):

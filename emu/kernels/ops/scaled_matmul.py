@@ -113,14 +113,14 @@ def _scaled_onto(order: str, total: Value, so_far: Value, scale_a: Value, scale_
     return (total * scale_a).fma(scale_b, so_far) if order == "a_first" else total.fma(scale_a * scale_b, so_far)
 
 
-def _by_rows(scale: Array, k_is_last: bool) -> Array:
+def by_rows(scale: Array, k_is_last: bool) -> Array:
     """As [..., rows, groups]."""
     if scale.ndim < 2 or scale.size == 1:
         return scale.reshape(scale.size, 1)
     return scale if k_is_last else scale.mT
 
 
-def _without_blocks(scale: Array, rows: int) -> Array:
+def without_blocks(scale: Array, rows: int) -> Array:
     return scale if scale.shape[-2] in (1, rows) else np.repeat(scale, BLOCK, -2)[..., :rows, :]
 
 
@@ -172,7 +172,7 @@ def scaled_matmul(
     [wanted] = _scaled_products(type_of(a), type_of(b), type_of(scale_a), group, instruction, accumulate, transpose_a)
     product, form = machine.select(*wanted), machine.precision(F32)
     a, b, _ = as_matrices(a, b, transpose_a, transpose_b)
-    rows, columns = _by_rows(scale_a, not transpose_a), _by_rows(scale_b, transpose_b)
+    rows, columns = by_rows(scale_a, not transpose_a), by_rows(scale_b, transpose_b)
     count = max(rows.shape[-1], columns.shape[-1]) * bool(rows.shape[-1] and columns.shape[-1])
 
     def multiply(product: Product, a: Array, b: Array) -> Array:
@@ -184,7 +184,7 @@ def scaled_matmul(
         length = a.shape[-1] if count <= 1 else group or _group_that_gives(count, a.shape[-1])
         has_rows, has_columns = rows.shape[-2] == a.shape[-2], 1 < columns.shape[-2] == b.shape[-1]
         order = "b_first" if has_columns and count == 1 else "a_first" if has_columns and has_rows else "together"
-        rows, columns = _without_blocks(rows, a.shape[-2]), _without_blocks(columns, b.shape[-1])
+        rows, columns = without_blocks(rows, a.shape[-2]), without_blocks(columns, b.shape[-1])
         y = np.broadcast_to(scalar(0, form), (*a.shape[:-1], b.shape[-1]))
         for index in range(count):
             run = slice(index * length, (index + 1) * length)

@@ -1,0 +1,144 @@
+"""How far a sum of products can err on a unit, in any order. docs/bound.md derives it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.check.bounds.intervals import Ball, least_step, unit_roundoff
+from emu.dtypes.formats import F16, F64, Array, Format
+from emu.isa.catalog import targets
+from emu.isa.selection import select
+from emu.isa.tuned import TunedMachine
+from emu.isa.units import Unit
+
+_MOST_DOUBLINGS = 4
+
+
+class Rates(NamedTuple):
+    """Errors, as multiples of 2^E where all terms and partial sums are below 2^(E + 1)."""
+
+    product: float
+    block: float
+    addition: float  # Of two chains' results.
+    length: int
+    lowest_exponent: int  # Below it the errors no longer shrink.
+    largest: float
+
+    @property
+    def per_product(self) -> float:
+        return max(self.product + self.block / self.length, self.addition)
+
+    @property
+    def whole_block(self) -> float:
+        return self.length * self.product + self.block
+
+
+def rates_of(unit: Unit, result: Format) -> Rates:
+    form, cut = unit.accumulate, 2.0 ** -(unit.alignment_bits or 0)
+    half, lowest = unit_roundoff(form), max(form.lowest_exponent, unit.exponent_floor or form.lowest_exponent)
+    last = 2.0 ** -((unit.result_bits or 0) + (unit.rounding == "nearest_even"))
+    match unit.family:
+        case "T" | "S" | "G":
+            product, block = cut, cut + last
+        case "H":
+            product, block = cut, cut + 2 * last + half
+        case "R" | "R2":
+            product, block = cut, 3 * cut + 2.0**-30 + half
+        case "P":  # Each step may flush, which costs as much as a rounding 26 binades higher.
+            product, block, lowest = half, half, lowest + 26
+        case _:
+            product, block = 0, half
+    return Rates(product, block, unit_roundoff(result), unit.block_length, lowest, form.largest)
+
+
+def rates_of_additions(form: Format) -> Rates:
+    return Rates(0, unit_roundoff(form), unit_roundoff(form), 1, form.lowest_exponent, form.largest)
+
+
+def error_of_sum(rates: Rates, count: Array | int, reach: Array, aligned_sum: Array, aligned_top: Array) -> Array:
+    """`reach` bounds every exact partial sum. The last two bound the terms as they are aligned: their sum, and each."""
+    first_blocks = rates.whole_block * aligned_sum + count * (rates.product + rates.block) * 2.0**rates.lowest_exponent
+    top = np.maximum(np.maximum(reach, aligned_top), 2.0**rates.lowest_exponent)
+    scale = np.asarray(top).view(np.uint64) & np.uint64(0x7FF << 52)
+    power = np.asarray(scale).view(np.float64)
+    for _ in range(_MOST_DOUBLINGS):  # The errors themselves may carry a partial sum into the next binade.
+        error = first_blocks + count * rates.per_product * power
+        if (fits := reach + error < 2 * power).all():
+            break
+        power = np.where(fits, power, 2 * power)
+    return np.where(fits & (reach + error <= rates.largest), np.where(aligned_sum > 0, error, 0), np.inf)
+
+
+class Side(NamedTuple):
+    """An operand."""
+
+    values: Ball
+    least: Array | float  # A value other than 0 is aligned as if it were at least this.
+
+
+class Sum(NamedTuple):
+    ball: Ball
+    typical_term: Array
+
+
+def dot(unit: Unit, result: Format, a: Side, b: Side, c: Ball | None, partials: Format | None = None) -> Sum:
+    """All that a @ b + c can be."""
+    is_odd = _meets(~np.isfinite(a.values.centre), ~np.isfinite(b.values.centre))
+    is_free = _meets(np.isinf(_radii(a.values)), np.isinf(_radii(b.values)))
+    (first, first_aligned), (second, second_aligned) = _finite(a, unit), _finite(b, unit)
+    depth, has_radius = first.centre.shape[-1], first.radius.any() or second.radius.any()
+    centre, magnitudes = first.centre @ second.centre, first.magnitude @ second.magnitude
+    spread = np.maximum(magnitudes - abs(first.centre) @ abs(second.centre), 0) if has_radius else np.zeros(())
+    is_raised = first_aligned is not None or second_aligned is not None
+    first_aligned = first.magnitude if first_aligned is None else first_aligned
+    second_aligned = second.magnitude if second_aligned is None else second_aligned
+    aligned_sum = first_aligned @ second_aligned if is_raised else magnitudes
+    aligned_top = np.minimum(first_aligned.max(-1)[..., None] * second_aligned.max(-2)[..., None, :], aligned_sum)
+    typical_term = magnitudes / depth
+    odd = _odd_results(a.values.centre, b.values.centre) if is_odd.any() else np.zeros(())
+    if c is not None:
+        odd, is_odd = odd + np.where(np.isfinite(c.centre), 0, c.centre), is_odd | ~np.isfinite(c.centre)
+        is_free = is_free | np.isinf(c.radius)
+        start = Ball(*(np.nan_to_num(x, posinf=0, neginf=0) for x in c))
+        centre, spread, magnitudes = centre + start.centre, spread + start.radius, magnitudes + start.magnitude
+        aligned_sum, depth = aligned_sum + start.magnitude, depth + 1
+    spread = spread + (depth + 4) * 2.0**-51 * magnitudes  # numpy's own order of summation is unknown too.
+    reach = (magnitudes + abs(centre) + spread) / 2
+    narrowing: Array | float = 0.0
+    if partials is not None and partials != result:
+        narrowing = unit_roundoff(partials) * magnitudes * 1.01 + depth * least_step(partials)
+        is_free = is_free | (reach * 1.01 >= partials.largest)
+    error = error_of_sum(rates_of(unit, result), depth, reach + narrowing, aligned_sum, aligned_top)
+    if partials is not None and partials != result:
+        error = error * (1 + unit_roundoff(partials)) + narrowing
+    # An infinity times a value that may or may not be zero.
+    is_free = is_free | ~np.isfinite(error) | (is_odd & has_radius)
+    ball = Ball(np.where(is_odd, odd, centre), np.where(is_odd, 0, spread + error))
+    return Sum(ball.freed(is_free), typical_term)
+
+
+def _meets(in_a: Array, in_b: Array) -> Array:
+    """Whether an output's row or column has such an element."""
+    return np.asarray(in_a.any(-1, keepdims=True) | in_b.any(-2, keepdims=True))
+
+
+def _radii(ball: Ball) -> Array:
+    return np.broadcast_to(ball.radius, ball.centre.shape)
+
+
+def _finite(side: Side, unit: Unit) -> tuple[Ball, Array | None]:
+    """With zeros for what is not finite; and the aligned magnitudes, if any is above its value's."""
+    ball = Ball(*(x if np.isfinite(x).all() else np.nan_to_num(x, posinf=0, neginf=0) for x in side.values))
+    magnitude, least = ball.magnitude, np.maximum(side.least, 2.0**F16.lowest_exponent * (unit.family == "H"))
+    if unit.family == "P":
+        may_flush = (abs(ball.centre) - ball.radius < least) & (magnitude > 0)
+        return Ball(ball.centre, np.where(may_flush, magnitude, ball.radius)), None
+    is_raised = (magnitude < least) & (magnitude > 0) & (unit.alignment_bits is not None)
+    return ball, np.where(is_raised, least, magnitude) if is_raised.any() else None
+
+
+def _odd_results(a: Array, b: Array) -> Array:
+    """The NaN or infinity of each output that has one, and otherwise 0."""
+    first, second = (np.where(np.isfinite(x), np.sign(x), x) for x in (a, b))
+    found = TunedMachine().chain(select(targets()["ieee"], F64, F64, F64, "fma"), first, second, None)
+    return np.where(np.isfinite(found), 0, found)

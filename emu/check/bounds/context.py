@@ -1,0 +1,52 @@
+"""What a rule for one op is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu.check.bounds.intervals import Interval
+from emu.dtypes.formats import Array, Format
+from emu.errors import UnsupportedError
+from emu.isa.target import Target
+from emu.isa.tuned import TunedMachine
+from emu.kernels.graph import Node
+
+
+@dataclass(frozen=True)
+class Context:
+    node: Node
+    args: Mapping[str, Any]  # An Interval for each tensor, or a tuple of them.
+    result: Format
+    target: Target
+    notes: list[str]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.node.options
+
+    def ends(self, which: int) -> dict[str, Any]:
+        """The operands at their low ends, or at their high ones."""
+        return {
+            name: given[which] if isinstance(given, Interval) else tuple(item[which] for item in given)
+            for name, given in self.args.items()
+        }
+
+    def uncertain(self) -> list[str]:
+        def is_exact(given: Any) -> bool:
+            return given.is_exact if isinstance(given, Interval) else all(item.is_exact for item in given)
+
+        return [name for name, given in self.args.items() if not is_exact(given)]
+
+    def require_exact(self, *, but: tuple[str, ...] = ()) -> None:
+        if strays := [name for name in self.uncertain() if name not in but]:
+            raise UnsupportedError(f"no bound is known for it once {strays[0]} depends on the order of a sum")
+
+    def model(self, args: Mapping[str, Any], **changes: Any) -> tuple[Array, ...]:
+        return self.node.op.evaluate(TunedMachine(self.target), args, {**self.options, **changes})
+
+    def note_width(self, radius: Array, typical_term: Array, term: str) -> None:
+        radius, typical_term = np.broadcast_arrays(radius, typical_term)
+        if 2 * np.count_nonzero(radius > typical_term) > radius.size:
+            self.notes.append(f"the bound on {self.node} is wider than a typical {term}, so it proves little")

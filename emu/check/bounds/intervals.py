@@ -1,0 +1,121 @@
+"""Two ways to hold all the values that a tensor may have."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.check.pair import as_float64
+from emu.dtypes.cast import cast
+from emu.dtypes.formats import F64, NEAREST, Array, CastMode, Format, format_of
+
+_SLACK = 2.0**-50  # For our own roundings in float64.
+
+
+class Interval(NamedTuple):
+    """Both ends have the tensor's type. Two NaNs mean that it is NaN; one means that it may be anything."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def exactly(cls, x: Array) -> "Interval":
+        return cls(x, x)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.low is self.high
+
+    @property
+    def form(self) -> Format:
+        return format_of(self.low.dtype)
+
+    @property
+    def is_free(self) -> Array:
+        form = self.form
+        return np.asarray(form.is_nan(self.low) != form.is_nan(self.high)) if form.is_float else np.zeros((), bool)
+
+    def freed(self, where: Array) -> "Interval":
+        """With anything allowed there."""
+        if not where.any():
+            return self
+        form = self.form
+        ends = (np.nan, 1.0) if form.nan_code is not None else (form.least, form.largest)
+        return Interval(
+            *(choose(where, np.array(end).astype(form.dtype), x) for end, x in zip(ends, self, strict=True))
+        )
+
+    def cast(self, form: Format, mode: CastMode = NEAREST) -> "Interval":
+        free = self.is_free
+        found = Interval(*(cast(choose(free, self.high, x), form, mode) for x in self))
+        if form.is_float and not form.infinity_code:  # It overflows to NaN.
+            spans_zero = (as_float64(self.low) < 0) & (as_float64(self.high) > 0)
+            free = free | found.is_free | (form.is_nan(found.low) & spans_zero)
+        return found.freed(free)
+
+    def ball(self) -> "Ball":
+        low = as_float64(self.low)
+        return Ball(low, np.zeros(())) if self.is_exact else Ball.between(low, as_float64(self.high))
+
+
+class Ball(NamedTuple):
+    """In float64. A centre that is not finite is certain, and an infinite radius allows anything."""
+
+    centre: Array
+    radius: Array
+
+    @classmethod
+    def between(cls, low: Array, high: Array) -> "Ball":
+        same = (low == high) | (np.isnan(low) & np.isnan(high))
+        known = same | (np.isfinite(low) & np.isfinite(high))
+        centre = np.where(same, low, np.where(known, low / 2 + high / 2, 0))
+        return cls(centre, np.where(same, 0, np.where(known, (high / 2 - low / 2) + _SLACK * abs(centre), np.inf)))
+
+    @property
+    def magnitude(self) -> Array:
+        return np.asarray(abs(self.centre) + self.radius)
+
+    def widened(self, error: Array | float) -> "Ball":
+        return Ball(self.centre, self.radius + np.where(np.isfinite(self.centre), error, 0))
+
+    def plus(self, other: "Ball") -> "Ball":
+        return Ball(self.centre + other.centre, self.radius + other.radius)
+
+    def times(self, other: "Ball") -> "Ball":
+        centre = self.centre * other.centre
+        radius = abs(self.centre) * other.radius + self.radius * other.magnitude
+        crosses_zero = (self.radius > 0) & (self.radius >= abs(self.centre))
+        crosses_zero = crosses_zero | ((other.radius > 0) & (other.radius >= abs(other.centre)))
+        return Ball(centre, np.where(np.isfinite(centre), radius, np.where(crosses_zero, np.inf, 0)))
+
+    def rounded(self, form: Format, times: float = 1) -> "Ball":
+        """After that many roundings to nearest, any of which may overflow."""
+        error = times * (unit_roundoff(form) * (1 + 2.0**-8) * self.magnitude + least_step(form))
+        found = self.widened(error + _SLACK * self.magnitude)
+        return found.freed(np.isfinite(found.centre) & (found.magnitude > form.largest))
+
+    def freed(self, where: Array) -> "Ball":
+        return Ball(self.centre, np.where(where, np.inf, self.radius))
+
+    def interval(self, form: Format) -> Interval:
+        """The values of `form` in it."""
+        free = ~(self.radius < np.inf)
+        centre, radius = np.where(free, 0, self.centre), np.where(free, 0, self.radius)
+        radius = radius + np.where((radius > 0) & np.isfinite(centre), _SLACK * (abs(centre) + radius), 0)
+        low, high = np.asarray(centre - radius), np.asarray(centre + radius)
+        if form != F64:
+            low, high = cast(low, form, CastMode("up")), cast(high, form, CastMode("down"))
+        return Interval(low, high).freed(np.broadcast_to(free, low.shape))
+
+
+def choose(where: Array, first: Array, second: Array) -> Array:
+    """numpy's `where`, for any of our types."""
+    codes = format_of(second.dtype).code_dtype
+    return np.where(where, first.view(codes), second.view(codes)).view(second.dtype)
+
+
+def unit_roundoff(form: Format) -> float:
+    return 2.0 ** -(form.fraction_bits + 1)
+
+
+def least_step(form: Format) -> float:
+    return 2.0 ** (form.lowest_exponent - form.fraction_bits)

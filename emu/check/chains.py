@@ -1,0 +1,58 @@
+"""The matrices that a product op hands to its unit, and their values."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.check.pair import as_float64
+from emu.dtypes.formats import TF32, Array, Format
+from emu.isa.selection import Product
+from emu.isa.target import Target
+from emu.isa.tuned import TunedMachine
+from emu.isa.units import Scaling
+from emu.kernels.graph import Node
+from emu.kernels.schedule import NO_SPLIT
+
+ONE_CHAIN = {"promote_every": None, "split_k": NO_SPLIT}
+
+
+class Chain(NamedTuple):
+    product: Product
+    a: Array
+    b: Array
+    c: Array | None
+
+
+class _Recorder(TunedMachine):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.chains: list[Chain] = []
+
+    def chain(self, product: Product, a: Array, b: Array, c: Array | None) -> Array:
+        self.chains.append(Chain(product, a, b, c))
+        return np.zeros((*a.shape[:-1], b.shape[-1]), product.unit.accumulate.dtype)
+
+
+def is_plain_product(node: Node) -> bool:
+    """Whether its chains depend on its operands alone, as attention's do not."""
+    return "split_k" in node.options
+
+
+def chains_of(node: Node, args: Mapping[str, Any], target: Target) -> list[Chain]:
+    """One for each group of scales, in ascending k, and none if K is 0. No product is computed."""
+    machine = _Recorder(target)
+    node.op.evaluate(machine, args, {**node.options, **ONE_CHAIN})
+    return machine.chains
+
+
+def operand_values(x: Array, form: Format, scaling: Scaling | None) -> tuple[Array, Array | float]:
+    """In float64, as a unit reads them; and for each, the least magnitude that the unit aligns it as."""
+    least = 2.0**form.lowest_exponent if form.is_float else 1.0
+    if form is TF32:
+        x = (x.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+    if scaling is None:
+        return as_float64(x), least
+    scales = as_float64(((x >> 8).astype(np.uint8) & scaling.dtype.magnitude_mask).view(scaling.dtype.dtype))
+    values = as_float64(x.astype(np.uint8).view(form.dtype))
+    return values * scales, np.maximum(abs(values), least) * np.maximum(scales, 2.0**scaling.dtype.lowest_exponent)
