@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from emu.backends.running import run as run
     from emu.check.comparing import assert_matches as assert_matches
     from emu.check.comparing import compare as compare
+    from emu.check.explain import explain as explain
     from emu.check.verifying import verify as verify
     from emu.dtypes.files import load_tensors as load_tensors
     from emu.dtypes.files import save_tensors as save_tensors
@@ -30,6 +31,7 @@ _HOMES = {
     "Target": "isa.target",
     "assert_matches": "check.comparing",
     "compare": "check.comparing",
+    "explain": "check.explain",
     "kernel": "kernels.trace",
     "load": "kernels.files",
     "load_tensors": "dtypes.files",

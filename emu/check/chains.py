@@ -1,5 +1,6 @@
 """The matrices that a product op hands to its unit, and their values."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from emu.isa.tuned import TunedMachine
 from emu.isa.units import Scaling
 from emu.kernels.graph import Node
 from emu.kernels.schedule import NO_SPLIT
+from emu.kernels.types import TensorType
 
 ONE_CHAIN = {"promote_every": None, "split_k": NO_SPLIT}
 
@@ -56,3 +58,22 @@ def operand_values(x: Array, form: Format, scaling: Scaling | None) -> tuple[Arr
     scales = as_float64(((x >> 8).astype(np.uint8) & scaling.dtype.magnitude_mask).view(scaling.dtype.dtype))
     values = as_float64(x.astype(np.uint8).view(form.dtype))
     return values * scales, np.maximum(abs(values), least) * np.maximum(scales, 2.0**scaling.dtype.lowest_exponent)
+
+
+def operands_of(node: Node) -> tuple[str, str]:
+    """The parameters of a plain product that are multiplied."""
+    first, second, *_ = node.op.slots
+    return first, second
+
+
+def k_axes(node: Node, types: Mapping[str, TensorType]) -> tuple[int, int]:
+    """Of the two operands of a plain product other than conv."""
+    a, b = (types[name] for name in operands_of(node))
+    is_first_turned, is_second_turned = node.options.get("transpose_a"), node.options["transpose_b"]
+    return -2 if is_first_turned and a.rank > 1 else -1, -1 if is_second_turned or b.rank == 1 else -2
+
+
+def depth_of(node: Node, types: Mapping[str, TensorType]) -> int:
+    if node.op.name == "conv":
+        return math.prod(types["w"].lengths[1:])
+    return types[operands_of(node)[0]].lengths[k_axes(node, types)[0]]

@@ -19,6 +19,8 @@ from emu.isa.target_file import TargetLike, find_target
 from emu.kernels.evaluate import check_inputs
 from emu.kernels.graph import Kernel, check_kernel
 
+HINT = "To find the cause: emu.explain(kernel, inputs, outputs, target=...)"
+
 
 def verify(
     kernel: Kernel,
@@ -70,6 +72,7 @@ def verify(
             judge(name, Pair(found, expected, name in defined, thirds.get(name), bounds.intervals.get(name)), chosen)
         )
         notes += weaknesses(name, expected)
+    notes += [HINT] * (not all(report.passed for report in reports))
     return Comparison(str(chosen), tuple(reports), tuple(notes), context)
 
 

@@ -41,6 +41,7 @@ def verify(
     # These load the compiler, which `compare` does without.
     from emu.check import verifying
     from emu.check.provenance import provenance_notes
+    from emu.check.reproducing import as_argument, command_line
     from emu.cli.job import load_backend, load_job
 
     if bool(outputs) == bool(backend):
@@ -53,7 +54,12 @@ def verify(
     found = verifying.verify(job.kernel, job.inputs, tensors, target=chip, backend=runner, **criteria._asdict())
     stored = [read_provenance(spec.path) for spec in specs if spec.path]
     doubts = [note for facts in stored for note in provenance_notes(facts, job.kernel, job.inputs, chip)]
-    _conclude(dataclasses.replace(found, notes=(*found.notes, *job.notes(), *dict.fromkeys(doubts))), as_json)
+    notes = [note for note in (*found.notes, *job.notes(), *dict.fromkeys(doubts)) if note != verifying.HINT]
+    if verifying.HINT in found.notes:
+        given = {"target": target, "outputs": outputs, "backend": backend, "backend_option": backend_options}
+        command = command_line("explain", as_argument(source.kernel), **source.spelt(), **given, **{"pass": passes})
+        notes.append(f"To find the cause: {command}")
+    _conclude(dataclasses.replace(found, notes=tuple(notes)), as_json)
 
 
 def read_outputs(job: "Job", specs: list[Spec]) -> dict[str, Array]:

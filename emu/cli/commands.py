@@ -128,6 +128,27 @@ def verify(
 
 @app.command()
 @spreading
+def explain(
+    source: KernelOptions,
+    target: Target,
+    outputs: Outputs = None,
+    backend: Annotated[str | None, Option(metavar="B", help=f"In place of --outputs. {BACKENDS}")] = None,
+    backend_options: BackendOptions = None,
+    passes: Passes = None,
+    out: Annotated[str, Option(metavar="FILE", help="Where the amended kernel goes.")] = "emu-explained.toml",
+    picture: Annotated[
+        str | None, Option(metavar="FILE", help="Draw where the errors lie: .png, .svg or .pdf.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Search for the settings that give a device's bits."""
+    from emu.cli.explaining import explain
+
+    explain(source, target, outputs, backend, backend_options, passes or [], out, picture, json)
+
+
+@app.command()
+@spreading
 def lower(
     source: KernelOptions,
     target: Targets,

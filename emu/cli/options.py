@@ -60,6 +60,11 @@ class KernelOptions:
         list[str] | None, Option("--range", metavar="NAME=LO:HI...", help="Where a generated input lies.")
     ] = None
 
+    def spelt(self) -> dict[str, Any]:
+        """As options of a command line."""
+        names = {"set": self.settings, "inputs": self.inputs, "dim": self.dimensions, "range": self.ranges}
+        return names | {"seed": self.seed or None}
+
 
 def spreading(command: Callable[..., None]) -> Callable[..., None]:
     """Spread the command's first parameter, a dataclass of options, into one parameter for each field."""

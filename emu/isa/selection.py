@@ -43,6 +43,19 @@ def select(
     raise UnsupportedError(_refusal(target, a, b, accumulate, instruction))
 
 
+@functools.lru_cache(maxsize=4096)
+def unit_for(
+    target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None, scaling: Scaling | None = None
+) -> Product | None:
+    """As `select`, without the cost of saying why there is none."""
+    if scaling is None:
+        return Product(unit, a, b) if (unit := _find(target, a, b, accumulate, instruction)) else None
+    try:
+        return select(target, a, b, accumulate, instruction, scaling)
+    except UnsupportedError:
+        return None
+
+
 def _select_scaled(
     target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None, scaling: Scaling
 ) -> Product:

@@ -84,10 +84,10 @@ def multiply(
         total = own_sum(a[..., own], b[..., own, :], c if split == 0 else None)
         return machine.convert(machine.convert(total, split_k.partials), form) if split_k.partials else total
 
-    return _reduce(partial, add, split_k)
+    return add_partials(partial, add, split_k)
 
 
-def _reduce(partial: Callable[[int], Array], add: Callable[[Array, Array], Array], split_k: SplitK) -> Array:
+def add_partials(partial: Callable[[int], Array], add: Callable[[Array, Array], Array], split_k: SplitK) -> Array:
     """Each partial sum is computed when it is needed, so that few are held at once."""
     count = split_k.count
 

@@ -46,7 +46,8 @@ class Interval(NamedTuple):
 
     def cast(self, form: Format, mode: CastMode = NEAREST) -> "Interval":
         free = self.is_free
-        found = Interval(*(cast(choose(free, self.high, x), form, mode) for x in self))
+        low = choose(free, self.high, self.low) if free.any() else self.low
+        found = Interval(cast(low, form, mode), cast(self.high, form, mode))
         if form.is_float and not form.infinity_code:  # It overflows to NaN.
             spans_zero = (as_float64(self.low) < 0) & (as_float64(self.high) > 0)
             free = free | found.is_free | (form.is_nan(found.low) & spans_zero)

@@ -11,7 +11,7 @@ from emu.check.bounds.context import Context
 from emu.check.bounds.intervals import Interval, choose, unit_roundoff
 from emu.check.pair import as_float64
 from emu.dtypes.cast import cast, converted
-from emu.dtypes.formats import F32, F64, Array, Format, format_of
+from emu.dtypes.formats import F32, F64, Array, CastMode, Format, format_of
 from emu.isa.tuned import TunedMachine
 from emu.kernels.ops.functions import ACTIVATIONS
 
@@ -39,6 +39,9 @@ def moved(context: Context) -> Interval:
 
 def monotonic(context: Context) -> Interval:
     name, uncertain = context.node.op.name, context.uncertain()
+    if name == "cast" and context.options["rounding"] != "stochastic" and context.result.kind != "bool":
+        mode = CastMode(*(context.options[key] for key in CastMode._fields[:3]))
+        return Interval.cast(context.args["x"], context.options["dtype"], mode)
     context.require_exact(but=("x",) if "quantize" in name else tuple(uncertain))
     if not context.result.is_float and name in ("add", "sub", "mul", "fma", "neg", "abs"):  # Integers wrap.
         context.require_exact()

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from emu.dtypes.cast import converted
-from emu.dtypes.formats import Array
+from emu.dtypes.formats import F32, Array
 from emu.host.compiler import compile_function, jitable
 from emu.host.copying import copy_items
 from emu.host.intrinsics import IEEE_MODE, call, pointer, stack_array, swap_float_mode
@@ -25,8 +25,9 @@ _SLAB = 4096  # Of K. It bounds the time of a task, and the cost of computing an
 _TASK_PRODUCTS = 1 << 23
 
 
-def chain(product: Product, a: Array, b: Array, c: Array | None) -> Array:
-    form, chosen = product.unit.accumulate, plan(product)
+def chain(product: Product, a: Array, b: Array, c: Array | None, *, use_tiles: bool = True) -> Array:
+    """Without tiles it is slow, but compiles nothing for this unit. That needs an accumulator that float32 holds."""
+    form, chosen = product.unit.accumulate, plan(product) if use_tiles else Plan(F32, None, False)
     total = None if c is None else converted(c, chosen.carrier)
     slab = _SLAB - _SLAB % product.unit.step
     for start in range(0, a.shape[-1], slab):

@@ -17,7 +17,7 @@ from emu.isa.units import GROUP_LENGTH, MAX_BLOCK_LENGTH
 
 _FAMILIES = ("T", "S", "G", "H", "E", "P", "R", "R2", "fma", "mul_add")
 _T, _S, _G, _H, _E, _P, _R, _R2, _FMA, _MUL_ADD = range(len(_FAMILIES))
-_NO_SAY = -10_000  # The exponent of a zero.
+NO_SAY = -10_000  # The exponent of a zero.
 
 
 class Arithmetic(NamedTuple):
@@ -112,15 +112,15 @@ def _finish(
                 if not decoded:
                     decoded, first = True, addresses[B, matrix] + column * strides[B, 1]
                     for k in range(depth):
-                        column_values[k], column_exponents[k] = _decode(first + k * strides[B, 0], b)
+                        column_values[k], column_exponents[k] = decode(first + k * strides[B, 0], b)
                 first = addresses[A, matrix] + row * strides[A, 0]
                 for k in range(depth):
-                    value, exponent = _decode(first + k * strides[A, 1], a)
+                    value, exponent = decode(first + k * strides[A, 1], a)
                     products[k], exponents[k] = value * column_values[k], exponent + column_exponents[k]
                 for k in range(depth, padded):
-                    products[k], exponents[k] = 0.0, _NO_SAY
+                    products[k], exponents[k] = 0.0, NO_SAY
                 c = pointer(addresses[C, matrix] + row * strides[C, 0] + column * strides[C, 1], np.float32)[0]
-                total = _chain(unit, products, exponents, padded, float(np.float64(c)), scratch)
+                total = chain_blocks(unit, products, exponents, padded, float(np.float64(c)), scratch)
                 pointer(place, np.int32)[0] = (
                     2**31 - 1 if math.isnan(total) else reinterpret(np.float32(total), np.int32)
                 )
@@ -129,7 +129,7 @@ def _finish(
 
 
 @jitable
-def _decode(address: Any, form: Operand) -> tuple[float, int]:
+def decode(address: Any, form: Operand) -> tuple[float, int]:
     if form.size == 1:
         code = np.int64(pointer(address, np.uint8)[0])
     elif form.size == 2:
@@ -145,12 +145,12 @@ def _decode(address: Any, form: Operand) -> tuple[float, int]:
     if magnitude > form.max_code or code == form.lone_nan_code:
         value = math.inf if magnitude == form.infinity_code else math.nan
     elif form.flushes and magnitude >> form.fraction_bits == 0:
-        return 0.0, _NO_SAY
-    exponent = max(_exponent(value), form.lowest_exponent) if magnitude else _NO_SAY
+        return 0.0, NO_SAY
+    exponent = max(_exponent(value), form.lowest_exponent) if magnitude else NO_SAY
     if form.scale_fraction_bits >= 0:
         scale, shift = _decode_scale(scale_code, form.scale_fraction_bits)
         value *= scale
-        exponent = _NO_SAY if value == 0 else shift if form.aligns_by_scale_alone else exponent + shift
+        exponent = NO_SAY if value == 0 else shift if form.aligns_by_scale_alone else exponent + shift
     return value * (-1.0 if code & form.sign_bit else 1.0), exponent
 
 
@@ -185,7 +185,7 @@ def _round(x: Any, unit: Arithmetic, fraction_bits: int, toward_zero: int) -> An
 
 
 @jitable
-def _nearest(x: Any, unit: Arithmetic) -> Any:
+def nearest(x: Any, unit: Arithmetic) -> Any:
     return _round(x, unit, unit.fraction_bits, np.int64(0))  # type: ignore[arg-type]
 
 
@@ -195,7 +195,7 @@ def _round_down(x: Any, last_place: int) -> Any:
 
 
 @jitable
-def _chain(unit: Arithmetic, products: Any, exponents: Any, length: int, c: Any, scratch: Any) -> Any:
+def chain_blocks(unit: Arithmetic, products: Any, exponents: Any, length: int, c: Any, scratch: Any) -> Any:
     for start in range(0, length, unit.block_length):
         stop = start + unit.block_length
         if unit.family == _G:
@@ -206,15 +206,15 @@ def _chain(unit: Arithmetic, products: Any, exponents: Any, length: int, c: Any,
             block = 0.0
             for half in range(0, 4, 2):
                 block = _truncated(unit, products, exponents, start, stop, np.int64(2), half, block)
-            c = _nearest(block + c, unit)
+            c = nearest(block + c, unit)
         elif unit.family == _P:
             c = _pairwise(unit, products, start, stop, c, scratch)
         elif unit.family in (_R, _R2):
             c = _rounded_down(unit, products, exponents, start, stop, c)
         elif unit.family == _MUL_ADD:
-            c = _nearest(_nearest(products[start], unit) + c, unit)
+            c = nearest(nearest(products[start], unit) + c, unit)
         else:
-            c = _nearest(_sum_to_odd(products, start, stop, c + 0.0 if unit.family == _E else c, scratch), unit)
+            c = nearest(_sum_to_odd(products, start, stop, c + 0.0 if unit.family == _E else c, scratch), unit)
         if math.isnan(c):
             break
     return c
@@ -279,12 +279,12 @@ def _rounded_down(unit: Arithmetic, products: Any, exponents: Any, start: int, s
     if unit.family == _R2 and c_exponent < top - bits - 1:
         c = 0.0
     total = _round_down(total, top - 32) + _round_down(c, top - bits) + 0.0
-    return _nearest(_round_down(total, max(_exponent(total), unit.lowest_exponent) - 31), unit)
+    return nearest(_round_down(total, max(_exponent(total), unit.lowest_exponent) - 31), unit)
 
 
 @jitable
 def _flushed(x: Any, unit: Arithmetic) -> Any:
-    x = _nearest(x, unit)
+    x = nearest(x, unit)
     return x * 0.0 if _exponent(x) < unit.lowest_exponent else x
 
 

@@ -1,0 +1,176 @@
+"""Trying a candidate on a few elements, by cutting its inputs down to the rows and columns that they need."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emu.check.explain.candidates import Candidate
+from emu.check.pair import Pair
+from emu.dtypes.formats import F32, Array, Format
+from emu.errors import EmuError, UnsupportedError
+from emu.isa.gemm.driver import chain
+from emu.isa.selection import Product, unit_for
+from emu.isa.target import Target
+from emu.isa.tuned import TunedMachine
+from emu.isa.units import Scaling
+from emu.kernels.graph import Kernel, needed_nodes
+from emu.kernels.types import type_of
+
+Axes = dict[int, tuple[tuple[str, int], ...]]  # For an axis of the output, the inputs' axes that run along with it.
+
+_MOST_TRIES = 400
+_MOST_PRODUCTS_UNTILED = 1 << 19
+_MOST_REMEMBERED_BYTES = 256 << 20
+_WORK_OF_A_CALL = 200_000  # In products on a tile.
+_SLOWDOWN_UNTILED = 100
+
+
+class Evaluator:
+    """It remembers the ops that candidates share, and counts its work."""
+
+    def __init__(self) -> None:
+        self.work = 0
+        self._known: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._bytes = 0
+
+    def values(
+        self, kernel: Kernel, tensors: Mapping[str, Array], target: Target, wanted: Collection[str]
+    ) -> dict[str, Array]:
+        values, machine = dict(tensors), _Machine(target, self)
+        for node in needed_nodes(kernel.nodes, wanted):
+            args = node.arguments(values)
+            operands = [id(x) if isinstance(x, np.ndarray) else repr(x) for x in _flat(args.values())]
+            key = (node.op.name, *args, *operands, repr(node.options), target.name if node.op.products else None)
+            if (known := self._known.get(key)) is None:
+                known = node.op.evaluate(machine, args, node.options), args  # The arguments keep their ids.
+                size = sum(x.nbytes for x in known[0])
+                self.work += _WORK_OF_A_CALL + 10 * size
+                if self._bytes + size < _MOST_REMEMBERED_BYTES:
+                    self._known[key], self._bytes = known, self._bytes + size
+            values.update(zip(node.names, known[0], strict=True))
+        return values
+
+
+def _flat(given: Any) -> list[Any]:
+    return [x for value in given for x in (value if isinstance(value, tuple) else [value])]
+
+
+class _Machine(TunedMachine):
+    """A small product takes the general loop, so that no tile is compiled for a unit that is only being tried."""
+
+    def __init__(self, target: Target, evaluator: Evaluator) -> None:
+        super().__init__(target)
+        self.evaluator = evaluator
+
+    def select(
+        self, a: Format, b: Format, accumulate: Format, instruction: str | None, scaling: Scaling | None = None
+    ) -> Product:
+        assert self.target
+        if not (product := unit_for(self.target, a, b, accumulate, instruction, scaling)):
+            raise UnsupportedError
+        return product
+
+    def chain(self, product: Product, a: Array, b: Array, c: Array | None) -> Array:
+        products = a.size * b.shape[-1]
+        is_small = products <= _MOST_PRODUCTS_UNTILED and product.unit.accumulate.native == F32.native
+        self.evaluator.work += _WORK_OF_A_CALL + products * (_SLOWDOWN_UNTILED if is_small else 1)
+        return chain(product, a, b, c, use_tiles=False) if is_small else super().chain(product, a, b, c)
+
+
+class Screen:
+    """A grid of one output's elements."""
+
+    def __init__(self, name: str, axes: Axes, indices: Mapping[int, Sequence[int]], actual: Array) -> None:
+        self.name, self.axes, self.indices = name, axes, indices
+        self.actual = self.of_output(actual)
+        self._cut: dict[int, tuple[Array, Array]] = {}
+
+    def of_output(self, x: Array) -> Array:
+        for axis, chosen in self.indices.items():
+            x = x.take(chosen, axis)
+        return x
+
+    def inputs(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        for name, x in tensors.items():
+            if id(x) not in self._cut:
+                part = x
+                for axis, chosen in self.indices.items():
+                    for own in [own for key, own in self.axes[axis] if key == name]:
+                        part = part[(slice(None),) * own + (list(chosen),)]
+                self._cut[id(x)] = part, x
+        return {name: self._cut[id(x)][0] for name, x in tensors.items()}
+
+    def result(self, candidate: Candidate, evaluator: Evaluator) -> Array | None:
+        """None if the candidate cannot run."""
+        try:
+            inputs = self.inputs(candidate.tensors)
+            found = evaluator.values(candidate.kernel, inputs, candidate.target, [self.name])[self.name]
+        except EmuError:
+            return None
+        return found if found.shape == self.actual.shape else None
+
+    def fits(self, candidate: Candidate, evaluator: Evaluator) -> bool:
+        found = self.result(candidate, evaluator)
+        return found is not None and are_same(found, self.actual)
+
+
+def are_same(first: Array, second: Array) -> bool:
+    return first.tobytes() == second.tobytes() or not Pair(first, second, False).differing.size
+
+
+def screen_through(name: str, axes: Axes, positions: Sequence[int] | Array, actual: Array) -> Screen:
+    """It holds these flat positions. It has one matrix of a batch, and two rows and columns if there are two."""
+    places, indices = np.unravel_index(np.asarray(positions), actual.shape or (1,)), {}
+    for axis in axes:
+        chosen = list(dict.fromkeys(places[axis].tolist()))
+        is_batch = axis < actual.ndim - 2
+        indices[axis] = chosen[:1] if is_batch else chosen * 2 if len(chosen) == 1 < actual.shape[axis] else chosen
+    return Screen(name, axes, indices, actual)
+
+
+def separable_axes(candidate: Candidate, name: str, expected: Array, evaluator: Evaluator) -> Axes:
+    """Those along which cutting some inputs cuts the output, and changes no bit of what is left."""
+    kernel, types, found = candidate.kernel, dict(candidate.kernel.inputs), {}
+    if not any(node.op.products for node in kernel.nodes):
+        return {}
+    for axis, length in enumerate(expected.shape):
+        fitting = [
+            (key, own) for key, x in candidate.tensors.items() for own in range(x.ndim) if x.shape[own] == length
+        ]
+        groups = (group for size in range(1, len(fitting) + 1) for group in itertools.combinations(fitting, size))
+        other = 3 if length != 3 else 5
+        for group in itertools.islice(groups, _MOST_TRIES):
+            if len(dict(group)) < len(group):
+                continue
+            try:
+                shape = kernel.infer(types | {key: types[key].with_length(own, other) for key, own in group})[
+                    name
+                ].shape
+            except EmuError:
+                continue
+            if shape == type_of(expected).with_length(axis, other).shape:
+                found[axis] = group
+                break
+    for count in range(len(found), 0, -1):
+        for chosen in itertools.combinations(found, count):
+            axes = {axis: found[axis] for axis in chosen}
+            if screen_through(name, axes, spread_over(expected.size, 4)[::-1], expected).fits(candidate, evaluator):
+                return axes
+    return {}
+
+
+def spread_over(size: int, count: int) -> Array:
+    """Positions in no pattern that a tile could share."""
+    return np.asarray((np.arange(1, count + 1) * (math.sqrt(5) - 1) / 2 % 1 * size).astype(np.int64))
+
+
+def distance(found: Array, actual: Array) -> float:
+    """From 0 for the same values to 1 for unrelated ones."""
+    first, second = Pair(found, actual, False).values
+    finite = abs(second[np.isfinite(second)])
+    gaps = abs(first - second) / (abs(second) + (float(np.median(finite)) if finite.size else 0) + 1e-300)
+    same = (first == second) | (np.isnan(first) & np.isnan(second))
+    return float(np.where(same, 0, np.nan_to_num(gaps, nan=1).clip(max=1)).mean())

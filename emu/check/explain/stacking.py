@@ -1,0 +1,77 @@
+"""Trying many sums for one output at once: the row that it is in is repeated, and each copy gets another sum."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from emu.check.chains import ONE_CHAIN, Chain
+from emu.check.explain.candidates import Candidate, is_only_cast
+from emu.check.explain.screens import Axes, Evaluator, Screen
+from emu.dtypes.cast import converted
+from emu.dtypes.formats import F32, Array, Format
+from emu.errors import EmuError
+from emu.isa.selection import Product
+from emu.isa.target import Target
+from emu.isa.tuned import TunedMachine
+from emu.kernels.graph import Node, needed_nodes
+from emu.kernels.types import type_of
+
+Sums = Callable[[Chain], Array]  # From a [K], b [K, N] and c [N], the sums [count, N].
+
+
+class CannotStackError(Exception):
+    pass
+
+
+class _Machine(TunedMachine):
+    def __init__(self, target: Target, form: Format, count: int, sums: Sums) -> None:
+        super().__init__(target)
+        self.form, self.count, self.sums = form, count, sums
+
+    def chain(self, product: Product, a: Array, b: Array, c: Array | None) -> Array:
+        if a.size != self.count * a.shape[-1] or b.size != b.shape[-2] * b.shape[-1]:
+            raise CannotStackError
+        row, columns = a[(0,) * (a.ndim - 1)], b.reshape(b.shape[-2:])
+        start = None if c is None else c[(0,) * (c.ndim - 1)]
+        if columns[:, 1:].tobytes() == columns[:, :-1].tobytes() and (
+            start is None or start[1:].tobytes() == start[:-1].tobytes()
+        ):
+            columns, start = columns[:, :1], None if start is None else start[:1]
+        found = converted(self.sums(Chain(product, row, columns, start)), self.form)
+        return np.array(np.broadcast_to(found, (self.count, b.shape[-1]))).reshape(*a.shape[:-1], -1)
+
+
+def element_screen(name: str, axes: Axes, position: int, actual: Array) -> Screen:
+    if actual.ndim < 2 or actual.ndim - 2 not in axes:
+        raise CannotStackError
+    place = np.unravel_index(position, actual.shape)
+    copies = {axis: 2 if axis == actual.ndim - 1 and actual.shape[axis] > 1 else 1 for axis in axes}
+    return Screen(name, axes, {axis: [int(place[axis])] * copies[axis] for axis in axes}, actual)
+
+
+def stacked(candidate: Candidate, node: Node, screen: Screen, count: int, sums: Sums, evaluator: Evaluator) -> Array:
+    """The screen's results for each of the sums, as [count, elements]."""
+    kernel, inputs, rows = candidate.kernel, screen.inputs(candidate.tensors), screen.actual.ndim - 2
+    types, later = {name: type_of(x) for name, x in inputs.items()}, [node]
+    for other in needed_nodes(kernel.nodes, [screen.name]):
+        later += [other] * any(name in done.names for done in later for name in other.sources())
+    made = {name for other in later for name in other.names}
+    if screen.name not in made:
+        raise CannotStackError
+    form = kernel.types[node.names[0]].dtype
+    if node.op.name not in ("matmul", "conv") or (form.bits < 32 and is_only_cast(kernel, node.names[0])):
+        form = F32  # A promoted total is wider than the accumulator.
+    try:
+        types = kernel.infer(types | {name: types[name].with_length(own, count) for name, own in screen.axes[rows]})
+        needed = {name for other in later for name in other.sources()} - made
+        known = evaluator.values(kernel, inputs, candidate.target, needed)
+        values = {name: np.broadcast_to(known[name], types[name].lengths) for name in needed}
+        for other in later:
+            machine = _Machine(candidate.target, form, count, sums) if other is node else TunedMachine(candidate.target)
+            results = other.op.evaluate(
+                machine, other.arguments(values), {**other.options, **ONE_CHAIN} if other is node else other.options
+            )
+            values.update(zip(other.names, results, strict=True))
+    except (EmuError, ValueError):
+        raise CannotStackError from None
+    return np.moveaxis(values[screen.name], rows, 0).reshape(count, -1)

@@ -1,0 +1,59 @@
+"""`emu explain`."""
+
+import typer
+
+from emu.backends.running import run_backend
+from emu.check import explain as explaining
+from emu.check.explain.clusters import check_picture
+from emu.cli import terminal
+from emu.cli.checking import read_outputs
+from emu.cli.job import load_backend, load_job
+from emu.cli.options import KernelOptions
+from emu.cli.tensor_specs import parse_spec
+from emu.errors import InputError, located, unknown
+from emu.host.files import as_path, check_writable
+from emu.isa.target_file import find_target
+
+
+def explain(
+    source: KernelOptions,
+    target: str,
+    outputs: list[str] | None,
+    backend: str | None,
+    backend_options: list[str] | None,
+    passes: list[str],
+    out: str,
+    picture: str | None,
+    as_json: bool,
+) -> None:
+    if bool(outputs) == bool(backend):
+        raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
+    with located(out):
+        if (path := as_path(out)).suffix.lower() not in (".toml", ".json"):
+            raise unknown("file type", path.suffix, (".toml", ".json"))
+        check_writable(path)
+    if picture:
+        check_picture(as_path(picture))
+    chip = find_target(target)
+    job = load_job(source).lowered(chip, passes)
+    if backend:
+        tensors = run_backend(load_backend(backend, backend_options), job.kernel, job.inputs, chip)
+    else:
+        tensors = read_outputs(job, [parse_spec(text) for text in outputs or ()])
+    found = explaining.explain(job.kernel, job.inputs, tensors, target=chip)
+    written = {}
+    if found.causes:
+        found.causes[0].kernel.save(path)
+        written["kernel"] = out
+    if picture:
+        found.save_picture(picture)
+        written["picture"] = picture
+    if as_json:
+        terminal.show_json(found.to_json() | written)
+    else:
+        remarks = {
+            "kernel": f", the kernel of cause 1, for the target {found.causes[0].target}" if found.causes else ""
+        }
+        lines = [f"wrote {name}{remarks.get(kind, '')}" for kind, name in written.items()]
+        terminal.show(str(found), *(f"  {note}" for note in job.notes()), *lines)
+    raise typer.Exit(found.verdict != "identical")
