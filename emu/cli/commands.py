@@ -19,6 +19,7 @@ from emu.cli.options import (
     ThirdParty,
     spreading,
 )
+from emu.cli.probe_options import ProbeOptions
 from emu.cli.suite_options import SuiteOptions
 from emu.errors import InputError
 from emu.version import __version__
@@ -186,3 +187,37 @@ def suite(options: SuiteOptions, json: Json = False) -> None:
     from emu.cli.suite import suite
 
     suite(options, json)
+
+
+@app.command()
+@spreading
+def fuzz(
+    source: KernelOptions,
+    target: Target,
+    backend: Annotated[str, Option(metavar="B", help=BACKENDS)],
+    backend_options: BackendOptions = None,
+    standard: Standard = "bits",
+    examples: Annotated[
+        int | None, Option(metavar="N", min=1, help="The budget: 1,000 unless --seconds is given.")
+    ] = None,
+    seconds: Annotated[float | None, Option(metavar="S", help="A budget of time.")] = None,
+    without: Annotated[
+        list[str] | None,
+        Option(metavar="KIND...", help="Keep nan, infinity, subnormal or negative_zero out of the inputs."),
+    ] = None,
+    out: Annotated[str, Option(metavar="DIR", help="Where a failure goes.")] = "emu-failure",
+    json: Json = False,
+) -> None:
+    """Search edge cases for an input on which a backend differs from the model, and shrink it."""
+    from emu.cli.fuzzing import fuzz
+
+    fuzz(source, target, backend, backend_options, standard, examples, seconds, without or [], out, json)
+
+
+@app.command()
+@spreading
+def probe(options: ProbeOptions, json: Json = False) -> None:
+    """Measure an unknown matrix unit, and write its target file."""
+    from emu.cli.probing import probe
+
+    probe(options, json)

@@ -19,7 +19,7 @@ from emu.isa.target import Target
 from emu.kernels.evaluate import bind_dimensions
 from emu.kernels.files import load
 from emu.kernels.graph import Kernel, kernel_of_op
-from emu.kernels.inputs import Range, complete_inputs
+from emu.kernels.inputs import Range, bound, complete_inputs
 from emu.kernels.registry import find_op
 from emu.kernels.types import TensorType, type_of
 from emu.passes.lowering import lower
@@ -40,9 +40,8 @@ class Job(NamedTuple):
 
 def load_job(options: KernelOptions) -> Job:
     kernel, given, lengths = load_kernel(options)
-    ranges = {name: _range(name, text) for name, text in pairs("--range", options.ranges, "a=-1:1").items()}
-    inputs = complete_inputs(kernel, given, lengths, options.seed, ranges)
-    return Job(kernel.specialised(inputs), inputs, [name for name in inputs if name not in given], options.seed)
+    inputs = complete_inputs(kernel, given, lengths, options.seed or 0, parse_ranges(options.ranges))
+    return Job(kernel.specialised(inputs), inputs, [name for name in inputs if name not in given], options.seed or 0)
 
 
 def load_kernel(options: KernelOptions) -> tuple[Kernel, dict[str, Array], dict[str, int]]:
@@ -50,7 +49,7 @@ def load_kernel(options: KernelOptions) -> tuple[Kernel, dict[str, Array], dict[
     specs = [parse_spec(text) for text in options.inputs or ()]
     lengths = {name: _length(name, text) for name, text in pairs("--dim", options.dimensions, "M=64").items()}
     wanted = {
-        spec.name: TensorType(spec.dtype, spec.shape or ())
+        spec.name: TensorType(spec.dtype, spec.dimensions or spec.shape or ())
         for spec in specs
         if spec.name and spec.dtype and not spec.path
     }
@@ -63,7 +62,7 @@ def load_kernel(options: KernelOptions) -> tuple[Kernel, dict[str, Array], dict[
             if name not in kernel.inputs:
                 raise unknown("input", name, kernel.inputs)
             with located(f"input {name!r}"):
-                bind_dimensions(kernel.inputs[name], found, lengths)
+                bind_dimensions(kernel.inputs[name], bound(found, lengths), lengths)
         given = read_tensors("input", specs, kernel.inputs, lengths, kernel.outputs)
     else:
         given = read_tensors("input", specs, {}, {}, ())
@@ -71,6 +70,10 @@ def load_kernel(options: KernelOptions) -> tuple[Kernel, dict[str, Array], dict[
         _check_dimension_names(kernel, lengths)
         given = {name: x for name, x in given.items() if name in kernel.inputs}
     return kernel, given, lengths
+
+
+def parse_ranges(texts: Iterable[str] | None) -> dict[str, Range]:
+    return {name: _range(name, text) for name, text in pairs("--range", texts, "a=-1:1").items()}
 
 
 def load_backend(spec: str, options: Iterable[str] | None) -> Backend:

@@ -49,13 +49,15 @@ class KernelOptions:
         Option(
             "--inputs",
             metavar="SPEC...",
-            help="FILE, NAME=FILE, NAME=FILE:DTYPE:SHAPE, or NAME=DTYPE:SHAPE to generate one. A shape is 64x4096.",
+            help="FILE, NAME=FILE, NAME=FILE:DTYPE:SHAPE, or to generate one NAME=DTYPE:SHAPE, such as a=bf16:Mx64.",
         ),
     ] = None
     dimensions: Annotated[
         list[str] | None, Option("--dim", metavar="NAME=N...", help="The length of a named dimension.")
     ] = None
-    seed: Annotated[int, Option("--seed", metavar="N", help="Seeds the inputs that are not given.")] = 0
+    seed: Annotated[
+        int | None, Option("--seed", metavar="N", help="Seeds the inputs that are not given: 0, or for fuzz a new one.")
+    ] = None
     ranges: Annotated[
         list[str] | None, Option("--range", metavar="NAME=LO:HI...", help="Where a generated input lies.")
     ] = None
@@ -63,7 +65,7 @@ class KernelOptions:
     def spelt(self) -> dict[str, Any]:
         """As options of a command line."""
         names = {"set": self.settings, "inputs": self.inputs, "dim": self.dimensions, "range": self.ranges}
-        return names | {"seed": self.seed or None}
+        return names | {"seed": self.seed}
 
 
 def spreading(command: Callable[..., None]) -> Callable[..., None]:

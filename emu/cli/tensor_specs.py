@@ -13,9 +13,12 @@ from emu.dtypes.formats import Array, Format, format_of
 from emu.dtypes.tensors import as_array
 from emu.errors import InputError, brief, located, unknown
 from emu.host.files import as_path, reading
-from emu.kernels.types import TensorType, type_of
+from emu.kernels.types import Shape, TensorType, type_of
 
 _FILE = re.compile(rf"(.*(?:{'|'.join(map(re.escape, SUFFIXES))}))(?::([^:/]*))?(?::([^:/]*))?", re.I | re.S)
+
+
+_NAME = re.compile("[A-WYZ]+")
 
 
 class Spec(NamedTuple):
@@ -23,6 +26,7 @@ class Spec(NamedTuple):
     path: Path | None  # None for a tensor that is to be generated.
     dtype: Format | None
     shape: tuple[int, ...] | None
+    dimensions: Shape | None = None  # In place of a shape that has names in it.
 
 
 def parse_spec(text: str, *, named: bool = True) -> Spec:
@@ -35,6 +39,10 @@ def parse_spec(text: str, *, named: bool = True) -> Spec:
             return Spec(name or None, as_path(path), format_of(dtype) if dtype else None, parse_shape(shape))
         dtype, colon, shape = rest.partition(":")
         if name and colon and "." not in dtype:
+            parts = [part.strip() for part in re.split("[x,]", shape)]
+            if any(map(_NAME.fullmatch, parts)) and all(_NAME.fullmatch(part) or part.isdecimal() for part in parts):
+                lengths = (part if _NAME.fullmatch(part) else (parse_shape(part) or ())[0] for part in parts)
+                return Spec(name, None, format_of(dtype), None, tuple(lengths))
             return Spec(name, None, format_of(dtype), parse_shape(shape))
         generated = ", or NAME=DTYPE:SHAPE such as a=bf16:64x4096" if named else ""
         raise InputError(f"expected a file that ends in {', '.join(SUFFIXES)}{generated}")

@@ -74,7 +74,7 @@ class Progress(progress.Listener):
         from rich.progress import Progress as Bar
 
         bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        task, start = bar.add_task(label, total=total), time.monotonic()
+        task, start = bar.add_task(label, total=total or None), time.monotonic()
 
         def advance() -> None:
             bar.advance(task)

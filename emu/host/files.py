@@ -1,8 +1,10 @@
 """Reading and writing users' files: clear errors, and no half-written output."""
 
 import codecs
+import hashlib
 import json
 import os
+import re
 import secrets
 import stat
 import tomllib
@@ -21,6 +23,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_NESTING = 64
+_MOST_NAME_BYTES = 100
 
 
 def as_path(path: PathLike) -> Path:
@@ -68,6 +71,15 @@ def check_writable(path: Path) -> None:
         raise InputError(f"cannot write the file: the folder {path.parent} does not exist")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError("cannot write the file: a folder or a device has that name")
+
+
+def safe_name(text: str) -> str:
+    """For a file. Different texts get different names, and none leads anywhere else."""
+    safe = re.sub(r"^[.-]|[^\w.-]|\.$", lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)
+    if len(safe.encode()) <= _MOST_NAME_BYTES:
+        return safe
+    start = safe.encode()[: _MOST_NAME_BYTES - 17].decode(errors="ignore")
+    return f"{start}~{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
 def make_folder(path: Path) -> Path:

@@ -1,6 +1,5 @@
 """A case's folder: its name, its tensor files, and how it appears whole or not at all."""
 
-import hashlib
 import math
 import os
 import re
@@ -16,25 +15,15 @@ from emu.dtypes.files.raw import stored_size
 from emu.dtypes.formats import Array, Format, format_of
 from emu.dtypes.tensors import as_array
 from emu.errors import InputError, located
-from emu.host.files import make_folder, write_text
+from emu.host.files import make_folder, safe_name, write_text
 from emu.kernels.types import TensorType, type_of
 from emu.suite.tables.plans import Operand, Output, Plan
 
-_MOST_BYTES = 100
 _KIT_TYPE_NAMES = {"e2m1": "float4_e2m1", "e8m0": "float8_e8m0"}
 
 
 def folder_name(case: str, target: str | None = None) -> str:
-    """Different cases get different names, and none leads anywhere else."""
-
-    def escaped(text: str) -> str:
-        safe = re.sub(r"^[.-]|[^\w.-]|\.$", lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)
-        if len(safe.encode()) <= _MOST_BYTES:
-            return safe
-        start = safe.encode()[: _MOST_BYTES - 17].decode(errors="ignore")
-        return f"{start}~{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-
-    return escaped(case) + (f"@{escaped(target)}" if target else "")
+    return safe_name(case) + (f"@{safe_name(target)}" if target else "")
 
 
 @contextmanager

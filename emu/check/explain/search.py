@@ -50,7 +50,7 @@ class Search:
             if y.shape != actual[name].shape:
                 raise InputError(f"output {name!r}: it is {type_of(actual[name])}, but the kernel gives {type_of(y)}")
         differing = self.differing = self._differing(self.base, self.expected)
-        self.name = next((name for name, at in differing.items() if at.size), kernel.outputs[0])
+        self.name = max(differing, key=lambda name: differing[name].size / max(actual[name].size, 1))
         self.is_identical = not differing[self.name].size
         self.axes = (
             separable_axes(self.base, self.name, self.expected[self.name], self.evaluator)

@@ -1,0 +1,1 @@
+"""Measuring an unknown matrix unit as a black box."""

@@ -1,0 +1,46 @@
+"""`emu fuzz`."""
+
+import typer
+
+from emu.check.reproducing import command_line, save_case
+from emu.cli import terminal
+from emu.cli.job import load_backend, load_kernel, parse_ranges
+from emu.cli.options import KernelOptions
+from emu.host.files import as_path
+from emu.isa.target_file import find_target
+from emu.kernels.evaluate import bind_dimensions
+from emu.kernels.types import type_of
+from emu.testing.fuzzing import search
+from emu.testing.generator import Generator
+
+
+def fuzz(
+    source: KernelOptions,
+    target: str,
+    backend: str,
+    backend_options: list[str] | None,
+    standard: str,
+    examples: int | None,
+    seconds: float | None,
+    without: list[str],
+    out: str,
+    as_json: bool,
+) -> None:
+    chip, (kernel, given, lengths) = find_target(target), load_kernel(source)
+    for name, x in given.items():
+        bind_dimensions(kernel.inputs[name], type_of(x), lengths)
+    kinds = [kind for text in without for kind in text.split(",")]
+    generator = Generator(kernel, chip, given, lengths, parse_ranges(source.ranges), kinds)
+    found = search(generator, load_backend(backend, backend_options), chip, standard, examples, seconds, source.seed)
+    commands = {}
+    if found.inputs is not None:
+        case = save_case(as_path(out), kernel.specialised(found.inputs), found.inputs)
+        options = {"target": target, "backend": backend, "backend_option": backend_options}
+        commands["command"] = command_line("verify", *case, **options, standard=standard)
+        commands |= {} if found.error else {"explain": command_line("explain", *case, **options)}
+    if as_json:
+        terminal.show_json(found.to_json() | commands)
+    else:
+        titles = {"command": "To reproduce it", "explain": "To find the cause"}
+        terminal.show(str(found), *(f"{titles[key]}: {command}" for key, command in commands.items()))
+    raise typer.Exit(not found.passed)
