@@ -165,12 +165,12 @@ FAULTS = {
 
 
 def is_found_by_tolerance(fault):
-    """As a usual test would look: 1,000 normal inputs, every length 64, and rtol = atol = 1e-2."""
+    """As a usual test would look: 1,000 normal inputs, every length 100, and rtol = atol = 1e-2."""
     rng = np.random.default_rng(0)
     for _ in range(1000):
         inputs = {}
         for name, (form, shape) in fault.kernel.inputs.items():
-            values = rng.standard_normal([64 if isinstance(length, str) else length for length in shape])
+            values = rng.standard_normal([100 if isinstance(length, str) else length for length in shape])
             values = (
                 abs(values) / 32
                 if name == "scale"

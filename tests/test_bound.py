@@ -221,3 +221,10 @@ def test_an_interval_that_reaches_an_overflow_to_nan():
     assert [np.isnan(y.astype(float)).item() for y in results] == [False, True]
     kernel = emu.kernel(a=("bf16", [1, 4]), b=("bf16", [4, 1]))(lambda a, b: emu.cast(a @ b, "e4m3"))
     assert all(emu.verify(kernel, inputs, y, target="ieee", standard="bound") for y in results)
+
+
+def test_an_infinite_weight_on_a_value_that_may_be_zero():
+    inputs = {"x": np.full((1, 16), 2.5210763e18, np.float32), "weight": np.full(16, np.inf, np.float32)}
+    results = [emu.layer_norm(**inputs, order=order) for order in ("serial", "pairwise")]
+    assert [bool(np.isnan(y).all()) for y in results] == [False, True]
+    accepts("layer_norm", inputs, results)

@@ -242,3 +242,16 @@ def test_from_a_failed_verify_to_the_amended_kernel(cli):
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
     amended = f"{found['kernel']} --seed 3 --range a=0:1 --target mi300x --outputs y.bin"
     assert cli(f"explain {amended}").startswith("identical")
+
+
+def test_a_misreading_that_fits_by_chance_does_not_hide_a_plainer_cause():
+    a, b = tensor([[1] * 16], "bf16"), tensor([[1], *[[2**-24 * (k in (5, 12))] for k in range(1, 16)]], "bf16")
+    found = emu.explain(
+        kernel_of(lambda a, b: a @ b, {"a": a, "b": b}),
+        {"a": a, "b": b},
+        emu.matmul(a, b, target="a100"),
+        target="h100",
+    )
+    kinds = [cause.changes[0].kind for cause in found.causes]
+    assert kinds[0] != "tail"
+    assert {"chip", "tail"} <= set(kinds)

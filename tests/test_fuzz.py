@@ -77,7 +77,8 @@ def test_the_command(cli):
     saved = emu.load_tensors("emu-failure/inputs.safetensors")
     assert (saved["a"].shape, saved["a"].min() >= 1) == ((1, 33), True)
     assert "FAIL (bits)" in cli(found["command"].removeprefix("emu "), 1)
-    assert "the last 1 of 33" in cli(found["explain"].removeprefix("emu "), 1)
+    assert "unshrunk/inputs" in found["explain"]
+    assert "the last 1 of 33" in cli(found["explain"].removeprefix("emu ").replace("unshrunk/", ""), 1)
     assert not cli(f"{line} --dim K=32 --seconds 0.5 --json")["reached"]["ragged K"]
     assert "unknown kind of value" in cli(f"{line} --without nans", 2)
     assert "is not an executable" in cli(line.replace("mine.py:run", "exec:./absent"), 3)

@@ -20,3 +20,8 @@ def test_tensors(name):
     loaded = emu.load_tensors(SAMPLES / name)
     for dtype in ("f32", "bf16", "e4m3", "e2m1", "uint4"):
         same_bits(loaded[dtype], tensor([1, 2, 3], dtype))
+
+
+def test_a_probe(cli):
+    found = cli(f"probe --results {SAMPLES / 'probe-v1'} --json")["parameters"]
+    assert (found["block_length"], found["alignment_bits"]) == (16, 13)

@@ -55,7 +55,8 @@ class TensorReport:
         share = f"{self.mismatches / self.elements:.1%}" if self.mismatches * 1000 >= self.elements else "under 0.1%"
         lines = [f"{title}: {self.mismatches:,} of {self.elements:,} elements mismatch ({share}){metrics}"]
         if self.first and self.worst:
-            lines += [f"  first at {self.first}", f"  worst at {self.worst}"]
+            both = [f"  first at {self.first}", f"  worst at {self.worst}"]
+            lines += both if self.first != self.worst else [f"  first and worst at {self.first}"]
         lines.append("  ULP distance:")
         label_width, count_width = max(map(len, self.histogram)), len(f"{max(self.histogram.values()):,}")
         for label, count in self.histogram.items():

@@ -37,7 +37,9 @@ def fuzz(
         case = save_case(as_path(out), kernel.specialised(found.inputs), found.inputs)
         options = {"target": target, "backend": backend, "backend_option": backend_options}
         commands["command"] = command_line("verify", *case, **options, standard=standard)
-        commands |= {} if found.error else {"explain": command_line("explain", *case, **options)}
+        if found.unshrunk and not found.error:  # Many causes would fit the shrunk one.
+            whole = save_case(as_path(out) / "unshrunk", kernel.specialised(found.unshrunk), found.unshrunk)
+            commands["explain"] = command_line("explain", *whole, **options)
     if as_json:
         terminal.show_json(found.to_json() | commands)
     else:

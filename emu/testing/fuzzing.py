@@ -48,6 +48,7 @@ class Finding:
     reached: Mapping[str, bool]
     notes: list[str]
     inputs: Inputs | None = None
+    unshrunk: Inputs | None = None
     comparison: Comparison | None = None
     error: str | None = None  # What the backend raised.
 
@@ -199,11 +200,11 @@ def search(
         facts = backend_facts(backend, kernel, target)
         notes += backend_notes({**facts, "approximate_because": None}) + [NOT_HARDWARE] * facts["is_model"]
         return Finding(seed, count, elapsed, coverage.reached, notes)
-    inputs, failure = _shrunk(generator, judge, inputs, failure, max(seconds or 0, _LEAST_SECONDS_TO_SHRINK))
+    shrunk, failure = _shrunk(generator, judge, inputs, failure, max(seconds or 0, _LEAST_SECONDS_TO_SHRINK))
     if isinstance(failure, BackendError):
-        return Finding(seed, count, elapsed, coverage.reached, notes, inputs, error=str(failure))
+        return Finding(seed, count, elapsed, coverage.reached, notes, shrunk, inputs, error=str(failure))
     comparison = replace(failure, notes=tuple(note for note in failure.notes if note.startswith("evidence")))
-    return Finding(seed, count, elapsed, coverage.reached, notes, inputs, comparison)
+    return Finding(seed, count, elapsed, coverage.reached, notes, shrunk, inputs, comparison)
 
 
 def _shrunk(

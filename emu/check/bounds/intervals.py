@@ -84,9 +84,12 @@ class Ball(NamedTuple):
     def times(self, other: "Ball") -> "Ball":
         centre = self.centre * other.centre
         radius = abs(self.centre) * other.radius + self.radius * other.magnitude
-        crosses_zero = (self.radius > 0) & (self.radius >= abs(self.centre))
-        crosses_zero = crosses_zero | ((other.radius > 0) & (other.radius >= abs(other.centre)))
+        crosses_zero = self._may_be_zero() | other._may_be_zero()
         return Ball(centre, np.where(np.isfinite(centre), radius, np.where(crosses_zero, np.inf, 0)))
+
+    def _may_be_zero(self) -> Array:
+        """Or not. A radius of NaN, from infinity times zero, allows anything too."""
+        return np.asarray((self.radius != 0) & ~(self.radius < abs(self.centre)))
 
     def rounded(self, form: Format, times: float = 1) -> "Ball":
         """After that many roundings to nearest, any of which may overflow."""

@@ -169,7 +169,7 @@ def _checked(kernel: Kernel, inputs: Mapping[str, Array], outputs: Mapping[str, 
 
 
 def _blandness(search: Search, found: list[Candidate]) -> list[str]:
-    advice = "Give inputs with full significands, such as those of `emu fuzz`, or a longer K"
+    advice = "Give inputs with full significands, or a longer K"
     if not search.actual[search.name].size:
         return []
     if search.share_that_changes_nothing(found[0] if found else search.base) >= _BLAND:

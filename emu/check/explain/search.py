@@ -1,6 +1,7 @@
 """The search for the fewest changes that reproduce a device's bits."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from emu.check.chains import is_plain_product
 from emu.check.evidence import values_with_defined_nan
 from emu.check.explain.arithmetic import arithmetic_changes
 from emu.check.explain.candidates import Candidate
-from emu.check.explain.misreadings import dropped_tails, misreadings
+from emu.check.explain.misreadings import MISREADINGS, dropped_tails, misreadings
 from emu.check.explain.schedules import ScheduleSearch
 from emu.check.explain.screens import Evaluator, Screen, are_same, distance, screen_through, separable_axes, spread_over
 from emu.check.pair import Pair
@@ -25,6 +26,7 @@ from emu.kernels.types import type_of
 
 _LEAST_WORK = 6e10  # In products on a tile: some ten seconds.
 _MOST_RUNS = 40  # The work may also reach this many whole runs.
+_LARGE = 2e8
 _MOST_LISTED = 20
 _SEEN_AT_ONCE = 16
 
@@ -45,6 +47,7 @@ class Search:
         self.evaluator, self.base = Evaluator(), Candidate.of(kernel, inputs, target)
         self.tried, self.is_cut_short = 0, False
         self.expected = self._run(self.base)
+        self._is_large, self._is_surely_misread = self.evaluator.work > _LARGE, False
         self._budget = max(_LEAST_WORK, _MOST_RUNS * self.evaluator.work)
         for name, y in self.expected.items():
             if y.shape != actual[name].shape:
@@ -76,7 +79,7 @@ class Search:
 
     def share_that_changes_nothing(self, candidate: Candidate) -> float:
         """Of the changes to its arithmetic, on a sample. If it is high, the inputs are bland."""
-        screen = self._screen(spread_over(self.actual[self.name].size, 6))
+        screen = self._screen([*self.differing[self.name][:2], *spread_over(self.actual[self.name].size, 6)])
         results = [
             screen.result(other, self.evaluator) for other in itertools.islice(self._changed_once(candidate), 100)
         ]
@@ -139,7 +142,8 @@ class Search:
             (candidate for candidate in distinct if gaps[candidate] <= 3 * best),
             key=lambda one: (gaps[one], _cost(one)),
         )
-        return near[:4] + [self.base] * (self.base not in near[:4] and best > 0.02 * own)
+        self._is_surely_misread = best <= 0.02 * own and self._is_large
+        return near[:4] + [self.base] * (self.base not in near[:4])
 
     def _changed_once(self, candidate: Candidate) -> list[Candidate]:
         if candidate not in self._singles:
@@ -154,6 +158,8 @@ class Search:
 
         if count == 0:
             yield start.candidate
+            return
+        if count == 2 and start.candidate is self.base and self._is_surely_misread:
             return
         singles = self._changed_once(start.candidate)
         yield from singles if count == 1 else ()
@@ -172,26 +178,27 @@ class Search:
             self.tried += 1
             return all(screen.fits(candidate, self.evaluator) for screen in screens)
 
-        screens, count = list(start.screens), 0
+        screens, refuting, count = start.screens, deque[Screen](maxlen=2), 0
         fitting = list(filter(fits, itertools.takewhile(lambda _: not self._is_spent(), candidates)))
-        for candidate in sorted(fitting, key=_cost):
-            if count >= _MOST_LISTED or (count and self._is_spent()):
+        for position, candidate in enumerate(sorted(fitting, key=_cost)):
+            if count >= _MOST_LISTED or (position > 2 and self._is_spent()):
                 return
-            if all(screen.fits(candidate, self.evaluator) for screen in screens[2:]):
+            if all(screen.fits(candidate, self.evaluator) for screen in refuting):
                 try:
                     amended = Candidate.of(candidate.amended(self.kernel), self.inputs, candidate.target)
                     differing = self._differing(amended, self._run(amended))
                 except EmuError:
                     continue
                 if differing[self.name].size:  # The element that refutes it may refute those that are left.
-                    screens.append(self._screen(differing[self.name][:1]))
+                    refuting.append(self._screen(differing[self.name][:1]))
                 elif not any(at.size for at in differing.values()):
                     count += 1
                     yield candidate
 
 
 def _cost(candidate: Candidate) -> tuple[int, int]:
-    return len(candidate.changes), sum(change.cost for change in candidate.changes)
+    """Of two that fit, a rounding is likelier than a misreading that happens to have the same effect."""
+    return len(candidate.changes), sum(change.cost + 2 * (change.kind in MISREADINGS) for change in candidate.changes)
 
 
 def _without_twins(found: list[Candidate]) -> list[Candidate]:

@@ -79,10 +79,13 @@ def _first_guesses(subject: Subject) -> Iterator[Parameters]:
     """The plainest families first. A block length of the maximum stands for any that no trial has yet filled."""
     yield from ({"family": family, "block_length": 1} for family in IEEE_CHAINS)
     common, is_single = dict[str, Any](block_length=MAX_BLOCK_LENGTH), subject.accumulate == F32
-    yield from [common | {"family": "E"}, common | {"family": "P", "instruction_length": MAX_BLOCK_LENGTH}] * is_single
+    yield from [
+        {"family": "E", **common},
+        {"family": "P", **common, "instruction_length": MAX_BLOCK_LENGTH},
+    ] * is_single
     for family in ("T", *["R", "R2"] * is_single, *["H"] * (subject.dtype in SMALL_FLOATS)):
         for bits in _ALIGNMENTS:
-            aligned = common | {"family": family, "alignment_bits": bits}
+            aligned = {"family": family, **common, "alignment_bits": bits}
             if family in ("R", "R2"):
                 yield aligned
                 continue
