@@ -88,9 +88,23 @@ def _drawn(draw: st.DrawFn, generator: Generator, may_refuse: bool) -> Inputs:
     for name, x in example.items():
         _redraw(draw, generator, x.reshape(-1), found[0][name], found[1].get(name))
     example = {name: generator.allowed(x) for name, x in example.items()}
+    for dimension, length in lengths.items():
+        part = _part(draw, length, 1)
+        shorter = generator.types(cut := lengths | {dimension: part.stop - part.start})
+        if shorter and shorter[1] == found[1]:  # The kernel takes that length, and its indices stay in range.
+            lengths = cut
+            for name, declared in generator.kernel.inputs.items():
+                kept = tuple(part if own == dimension else slice(None) for own in declared.shape)
+                example[name] = np.array(example[name][kept])
     if may_refuse and not _is_accepted(generator, example):
         reject()
     return example
+
+
+def _part(draw: st.DrawFn, length: int, least: int) -> slice:
+    """Mostly the whole. It shrinks from its end and then from its start, so the element that fails stays in it."""
+    stop, count = (min(draw(st.integers(least, 8 * length)), length) for _ in range(2))
+    return slice(max(stop - count, 0), stop)
 
 
 def _redraw(
@@ -99,10 +113,8 @@ def _redraw(
     if not (size := flat.size):
         return
     classes = list(generator.classes(wanted.dtype, span).values())
-    if draw(st.integers(0, 3)) < 2:  # The background shrinks to a part of it, and then to nothing.
-        count = draw(st.integers(0, size))
-        start = draw(st.integers(0, size - count))
-        flat[:start] = flat[start + count :] = _plainest(wanted.dtype, span, classes)
+    part = _part(draw, size, 0)
+    flat[: part.start] = flat[part.stop :] = _plainest(wanted.dtype, span, classes)
     for _ in range(draw(st.integers(0, _MOST_PLANTED))):
         values = classes[draw(st.integers(0, len(classes) - 1))]
         flat[draw(st.integers(0, size - 1))] = values[draw(st.integers(0, len(values) - 1))]
