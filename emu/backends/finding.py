@@ -29,6 +29,7 @@ BUILT_IN = {
     "float64": "emu.backends.model:Float64Backend",
     "onednn": "emu.backends.onednn.backend:OneDnnBackend",
     "onnxruntime": "emu.onnx.runtime:OnnxRuntimeBackend",
+    "torch": "emu.torch.backend:TorchBackend",
     "triton": "emu.triton.backend:TritonBackend",
 }
 

@@ -11,11 +11,11 @@ from emu.dtypes.tensors import as_array, is_untyped
 from emu.errors import InputError, brief, located, unknown
 from emu.host.files import PathLike, as_path, check_writable, replacing
 
-SUFFIXES = (".safetensors", ".npz", ".npy", ".bin", ".raw", ".pb")
+SUFFIXES = (".safetensors", ".npz", ".npy", ".bin", ".raw", ".pb", ".pt")
 
 
 def load_tensors(path: PathLike, *, dtype: Any = None, shape: Sequence[int] | None = None) -> dict[str, Array]:
-    """The tensors of a .safetensors, .npz, .npy or raw .bin file, by name. A lone tensor takes the file's name.
+    """The tensors of a .safetensors, .npz, .pt, .npy or raw .bin file, by name. A lone tensor takes the file's name.
 
     A raw dump needs `dtype`, and is flat unless it has a `shape`. In other files, `dtype` is the type of tensors
     that are stored as untyped bytes or as integers of the same width.
@@ -27,13 +27,13 @@ def load_tensors(path: PathLike, *, dtype: Any = None, shape: Sequence[int] | No
             return {path.stem: raw.read(path, form, shape)}
         if shape is not None:
             raise InputError("the file holds its own shapes, so a shape is for raw dumps only")
-        readers: dict[str, Any] = {".safetensors": safetensors_file.read, ".pb": _read_onnx_tensor}
+        readers: dict[str, Any] = {".safetensors": safetensors_file.read, ".pb": _read_onnx_tensor, ".pt": _read_torch}
         tensors: dict[str, Array] = readers.get(_suffix(path), numpy_files.read)(path)
         return tensors if form is None else {name: _retyped(name, x, form) for name, x in tensors.items()}
 
 
 def save_tensors(path: PathLike, tensors: Mapping[str, Any]) -> None:
-    """Write tensors by name to .safetensors or .npz, or a single one to .npy or raw .bin, all or nothing."""
+    """Write tensors by name to .safetensors, .npz or .pt, or a single one to .npy or raw .bin, all or nothing."""
     write_tensors(as_path(path), tensors, None)
 
 
@@ -52,6 +52,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], provenance: dict[str, 
                 raw.write(temporary, *arrays.values())
             elif _suffix(path) == ".safetensors":
                 safetensors_file.write(temporary, arrays, provenance)
+            elif _suffix(path) == ".pt":
+                importlib.import_module("emu.torch.files").write(temporary, arrays)
             else:
                 numpy_files.write(temporary, arrays, zipped=_suffix(path) == ".npz")
 
@@ -60,7 +62,7 @@ def check_destination(path: Path, names: list[str]) -> None:
     """Refuse a file that could not be written, before the work of filling it."""
     if _suffix(path) == ".pb":
         raise InputError(".pb files are only read. Use .safetensors or .npz")
-    if _suffix(path) not in (".safetensors", ".npz") and len(names) != 1:
+    if _suffix(path) not in (".safetensors", ".npz", ".pt") and len(names) != 1:
         raise InputError(f"a {path.suffix} file holds one tensor, not {len(names)}. Use .safetensors or .npz")
     for name in names:
         if not isinstance(name, str) or not name or not name.isprintable() or name == "__metadata__":
@@ -80,6 +82,10 @@ def is_raw(path: Path) -> bool:
 
 def _read_onnx_tensor(path: Path) -> Any:
     return importlib.import_module("emu.onnx.files").read_tensor(path)  # A higher layer, and an optional one.
+
+
+def _read_torch(path: Path) -> Any:
+    return importlib.import_module("emu.torch.files").read(path)
 
 
 def _suffix(path: Path) -> str:

@@ -1,0 +1,94 @@
+"""The `torch` backend."""
+
+import importlib.util
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from emu.backends.base import Backend
+from emu.dtypes.cast import converted
+from emu.dtypes.formats import F32, INT32, Array, format_of
+from emu.dtypes.tensors import as_array, to_torch
+from emu.errors import BackendError
+from emu.host.compiler import cpu_name
+from emu.isa.target import Target
+from emu.kernels.evaluate import last_uses
+from emu.kernels.graph import Kernel, Node
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    remark = "approximate; it has run on the CPU only"
+
+    def __init__(self, device: str | int = "cpu") -> None:
+        self.device, self._seconds = f"cuda:{device}" if isinstance(device, int) else str(device), 0.0
+
+    def why_unavailable(self) -> str | None:
+        if importlib.util.find_spec("torch") is None:
+            return "it needs PyTorch. Install it with `pip install 'accel-emu[torch]'`"
+        if self.device != "cpu":  # Importing torch is slow, so a listing does without.
+            import torch
+
+            try:
+                torch.zeros(1, device=self.device).cpu()
+            except (RuntimeError, AssertionError, ImportError) as error:
+                return f"torch {torch.__version__} cannot use the device {self.device!r}: {str(error).splitlines()[0]}"
+        return None
+
+    def why_unsupported(self, kernel: Kernel, node: Node, target: Target) -> str | None:
+        from emu.torch.operators import why_lacking
+
+        return why_lacking(node, kernel.types)
+
+    def why_approximate(self, kernel: Kernel, target: Target) -> str:
+        return "it has its own functions and orders of summation, and multiplies narrow floats in float32"
+
+    def device_seconds(self) -> float:
+        return self._seconds
+
+    def provenance(self) -> dict[str, Any]:
+        import torch
+
+        name = torch.cuda.get_device_name(self.device) if self.device.startswith("cuda") else self.device
+        return {"device": cpu_name() if name == "cpu" else name, "torch": str(torch.__version__)}
+
+    def run(self, kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> dict[str, Array]:
+        import torch
+
+        from emu.torch.operators import evaluate
+
+        def moved(x: Array) -> Any:
+            form = format_of(x.dtype)
+            held = x if form.bits >= 8 or form.kind == "bool" else converted(x, F32 if form.is_float else INT32)
+            return to_torch(held).to(self.device)
+
+        def finished() -> float:
+            if self.device != "cpu":
+                torch.accelerator.synchronize(self.device)
+            return time.perf_counter()
+
+        types = kernel.types_for(inputs)
+        values = {name: moved(x) for name, x in {**kernel.constants, **inputs}.items()}
+        start = finished()
+        with torch.no_grad():
+            for node, unused in zip(kernel.nodes, last_uses(kernel), strict=True):
+                numbers = node.op.with_numbers(node.arguments(types))
+                args = {
+                    key: moved(x) if isinstance(x := numbers[key], np.ndarray) else given
+                    for key, given in node.arguments(values).items()
+                }
+                try:
+                    values.update(
+                        zip(node.names, evaluate(node, args, [types[name] for name in node.names]), strict=True)
+                    )
+                except (RuntimeError, IndexError) as error:
+                    raise BackendError(f"{node}: {error}") from None
+                for name in unused:
+                    del values[name]
+        self._seconds = finished() - start
+        return {
+            name: converted(as_array(values[name].clone(), any_device=True), types[name].dtype)
+            for name in kernel.outputs
+        }

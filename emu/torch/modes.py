@@ -1,0 +1,162 @@
+"""Where PyTorch hands us its calls. The dispatcher does so after autocast and autograd have done their part."""
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from emu.dtypes.tensors import as_array, to_torch
+from emu.errors import UnsupportedError, located
+from emu.torch import attention, convolution, products
+from emu.torch.emulation import Report
+from emu.torch.products import Chip
+
+_FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+_EMULATED: dict[str, Callable[..., Any]] = {
+    **{
+        name: functools.partial(products.plain, ranks)
+        for name, ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1), "vdot": (1, 1)}.items()
+    },
+    **{
+        name: functools.partial(products.added, ranks)
+        for name, ranks in {"addmm": (2, 2), "baddbmm": (3, 3), "addmv": (2, 1)}.items()
+    },
+    "addbmm": products.addbmm,
+    "_int_mm": products.int_mm,
+    "_scaled_mm": products.scaled_mm,
+    "_scaled_mm_v2": products.scaled_mm_v2,
+    "convolution": convolution.convolution,
+    "_convolution": convolution.convolution,
+    "convolution_backward": convolution.convolution_backward,
+    _FUSED_ATTENTION: attention.forward,
+    f"{_FUSED_ATTENTION}_backward": attention.backward,
+}
+# By name, so that a product that a later PyTorch adds is noticed too.
+_PRODUCT = re.compile(
+    r"mm(_|$)|matmul|conv(\dd|olution|_)|attention|(?<!bi)(?<!tri)linear(_|$)|^_trilinear|rnn|lstm|gru|transformer"
+    r"|cdist|euclidean_dist|matrix_exp|affine_grid"
+)
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+class Dispatch(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, chip: Chip, report: Report, strict: bool) -> None:
+        super().__init__()
+        self.chip, self.report, self.strict = chip, report, strict
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), func.overloadpacket.__name__
+        label = name if func.namespace == "aten" else f"{func.namespace}.{name}"
+        if replacement := _EMULATED.get(label.removesuffix("_")):
+            with located(f"torch's {label}"), _disable_current_modes():
+                result = self._emulated(replacement, label, args, kwargs)
+            self.report.emulated[label] += 1
+            return result
+        if _is_composite(func):  # Under inference_mode, linear and its kin arrive whole.
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        if _PRODUCT.search(name) and "upsample" not in name and "pack_weight" not in name:
+            if self.strict:
+                raise UnsupportedError(
+                    f"torch's {label} is a matrix product that is not emulated, and strict=True refuses it. "
+                    "Write it with matmul, linear, einsum or convolution, or leave strict off to run it natively"
+                )
+            self.report.native_products[label] += 1
+        self.report.native[label] += 1
+        return func(*args, **kwargs)
+
+    def _emulated(self, replacement: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        destination = kwargs.pop("out", args[0] if name.endswith("_") else None)
+        if name == _FUSED_ATTENTION:
+            kwargs["needs_gradient"] = any(x.requires_grad for x in args[:3])
+        found = replacement(self.chip, *map(_as_arrays, args), **{key: _as_arrays(x) for key, x in kwargs.items()})
+        if isinstance(found, tuple):
+            return tuple(None if y is None else _as_tensor(y) for y in found)
+        if destination is None:
+            return _as_tensor(found)
+        if (result := _as_tensor(found)).dtype != destination.dtype:
+            raise UnsupportedError(f"its result is {result.dtype}, but `out` is {destination.dtype}")
+        is_sized = name.endswith("_") or destination.shape == result.shape
+        return (destination if is_sized else destination.resize_(result.shape)).copy_(result)
+
+
+@functools.cache
+def _is_composite(func: Any) -> bool:
+    return bool(
+        func.namespace == "aten"
+        and func.has_kernel_for_dispatch_key(_COMPOSITE)
+        and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU)
+    )
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_arrays, value))
+    return as_array(value) if isinstance(value, torch.Tensor) else value
+
+
+def _as_tensor(y: Any) -> Any:
+    """In PyTorch's own memory: a tensor that is a view of an array cannot be resized, or changed in place as a leaf."""
+    return to_torch(np.asarray(y)).clone(memory_format=torch.contiguous_format)
+
+
+class Functions(TorchFunctionMode):  # type: ignore[misc]
+    """It steers calls to ops that we replace. Its presence also keeps nn.Transformer off its fused paths."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            return _attend(func, *args, **(kwargs or {}))
+        if func is torch.lstm:
+            enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+            try:
+                return func(*args, **(kwargs or {}))
+            finally:
+                torch.backends.mkldnn.enabled = enabled
+        return func(*args, **(kwargs or {}))
+
+
+def _attend(
+    original: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """PyTorch fuses only some shapes, and widens the others to float32. A shape should not choose the arithmetic."""
+    tensors, mask = [query, key, value], attn_mask
+    leading = -3 if enable_gqa else -2
+    if (
+        dropout_p
+        or (mask is not None and (mask.requires_grad or is_causal or type(mask) is not torch.Tensor))
+        or any(x.is_nested or not x.is_cpu or x.ndim < -leading or not x.numel() for x in tensors)
+    ):
+        return original(*tensors, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+    if torch.is_autocast_enabled("cpu"):
+        narrow = torch.get_autocast_dtype("cpu")
+        *tensors, mask = (
+            x if x is None or x.dtype in (torch.float64, torch.bool) else x.to(narrow) for x in (*tensors, mask)
+        )
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.zeros_like(mask, dtype=tensors[0].dtype).masked_fill(~mask, -math.inf)
+    batch = torch.broadcast_shapes(*(x.shape[:leading] for x in tensors))
+    rows = (*batch, *query.shape[leading:-1])
+    q, k, v = (
+        x.expand(*batch, *x.shape[leading:]).reshape(-1, x.shape[-3] if enable_gqa else 1, *x.shape[-2:])
+        for x in tensors
+    )
+    if mask is not None:
+        mask = mask.expand(*rows, key.shape[-2]).reshape(*q.shape[:-1], -1)
+    y, _ = getattr(torch.ops.aten, _FUSED_ATTENTION)(q, k, v, 0.0, is_causal, attn_mask=mask, scale=scale)
+    return y.reshape(*rows, value.shape[-1])
