@@ -191,7 +191,7 @@ def test_cross_check(cli):
     ("options", "cause"),
     [
         ("--results t.csv", "would overwrite a table"),
-        ("--results r.txt", "unknown type of results file"),
+        ("--results r.txt", "unknown file type"),
         ("--prepare g --backend emu", "runs no backend"),
         ("--replay absent", "no such folder"),
         ("--outputs d", "give that too"),

@@ -30,8 +30,7 @@ def compare(
     """
     chosen = find_standard(standard, limits)
     chip = None if target is None else find_target(target)
-    if third_party is not None and not chosen.needs_third_party:
-        raise InputError(f"a third party is for the standard cross_check, not {chosen.name}")
+    chosen.check_third_party(third_party)
     with located("third party"):
         thirds = [] if third_party is None else [third for third, _ in _matched(third_party, expected).values()]
     reports = []

@@ -43,8 +43,7 @@ def verify(
         raise InputError("give either the outputs to check or a backend to run, and not both")
     chosen, chip = find_standard(standard, limits), find_target(target)
     source = golden_source(golden, chosen)
-    if third_party is not None and not chosen.needs_third_party:
-        raise InputError(f"a third party is for the standard cross_check, not {chosen.name}")
+    chosen.check_third_party(third_party)
     arrays = check_inputs(check_kernel(kernel), inputs, any_device=True)
     kernel = kernel.specialised(arrays)
     context: dict[str, Any] = evidence_of(kernel, chip) if source == "emu" else {"target": chip.name, "golden": source}

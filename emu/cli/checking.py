@@ -44,8 +44,7 @@ def verify(
     from emu.check.reproducing import as_argument, command_line
     from emu.cli.job import load_backend, load_job
 
-    if bool(outputs) == bool(backend):
-        raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
+    check_one_source(outputs, backend)
     find_standard(criteria.standard, {})
     chip, specs, job = find_target(target), [parse_spec(text) for text in outputs or ()], load_job(source)
     job = job.lowered(chip, passes)
@@ -60,6 +59,11 @@ def verify(
         command = command_line("explain", as_argument(source.kernel), **source.spelt(), **given, **{"pass": passes})
         notes.append(f"To find the cause: {command}")
     _conclude(dataclasses.replace(found, notes=tuple(notes)), as_json)
+
+
+def check_one_source(outputs: list[str] | None, backend: str | None) -> None:
+    if bool(outputs) == bool(backend):
+        raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
 
 
 def read_outputs(job: "Job", specs: list[Spec]) -> dict[str, Array]:

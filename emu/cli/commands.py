@@ -9,6 +9,7 @@ from emu.cli.options import (
     BACKENDS,
     BackendOptions,
     Golden,
+    InsteadOfOutputs,
     Json,
     KernelOptions,
     Outputs,
@@ -99,7 +100,7 @@ def verify(
     source: KernelOptions,
     target: Target,
     outputs: Outputs = None,
-    backend: Annotated[str | None, Option(metavar="B", help=f"In place of --outputs. {BACKENDS}")] = None,
+    backend: InsteadOfOutputs = None,
     backend_options: BackendOptions = None,
     standard: Standard = "bits",
     golden: Golden = None,
@@ -133,7 +134,7 @@ def explain(
     source: KernelOptions,
     target: Target,
     outputs: Outputs = None,
-    backend: Annotated[str | None, Option(metavar="B", help=f"In place of --outputs. {BACKENDS}")] = None,
+    backend: InsteadOfOutputs = None,
     backend_options: BackendOptions = None,
     passes: Passes = None,
     out: Annotated[str, Option(metavar="FILE", help="Where the amended kernel goes.")] = "emu-explained.toml",
@@ -183,7 +184,7 @@ def compare(
 @app.command()
 @spreading
 def suite(options: SuiteOptions, json: Json = False) -> None:
-    """Run tables of cases, or prepare their goldens for a device elsewhere."""
+    """Run tables of cases, or prepare their goldens."""
     from emu.cli.suite import suite
 
     suite(options, json)
@@ -208,7 +209,7 @@ def fuzz(
     out: Annotated[str, Option(metavar="DIR", help="Where a failure goes.")] = "emu-failure",
     json: Json = False,
 ) -> None:
-    """Search edge cases for an input on which a backend differs from the model, and shrink it."""
+    """Find an edge case on which a backend differs, and shrink it."""
     from emu.cli.fuzzing import fuzz
 
     fuzz(source, target, backend, backend_options, standard, examples, seconds, without or [], out, json)

@@ -6,12 +6,11 @@ from emu.backends.running import run_backend
 from emu.check import explain as explaining
 from emu.check.explain.clusters import check_picture
 from emu.cli import terminal
-from emu.cli.checking import read_outputs
+from emu.cli.checking import check_one_source, read_outputs
 from emu.cli.job import load_backend, load_job
 from emu.cli.options import KernelOptions
 from emu.cli.tensor_specs import parse_spec
-from emu.errors import InputError, located, unknown
-from emu.host.files import as_path, check_writable
+from emu.host.files import DOCUMENT_SUFFIXES, as_path, checked_destination
 from emu.isa.target_file import find_target
 
 
@@ -26,12 +25,8 @@ def explain(
     picture: str | None,
     as_json: bool,
 ) -> None:
-    if bool(outputs) == bool(backend):
-        raise InputError("give either --outputs, with the device's dump, or --backend, and not both")
-    with located(out):
-        if (path := as_path(out)).suffix.lower() not in (".toml", ".json"):
-            raise unknown("file type", path.suffix, (".toml", ".json"))
-        check_writable(path)
+    check_one_source(outputs, backend)
+    path = checked_destination(out, DOCUMENT_SUFFIXES)
     if picture:
         check_picture(as_path(picture))
     chip = find_target(target)

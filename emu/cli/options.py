@@ -21,6 +21,7 @@ ThirdParty = Annotated[
     str | None, Option("--third-party", metavar="B", help="The second backend of cross_check. By default torch.")
 ]
 BACKENDS = "A name that `emu targets` lists, FILE.py:NAME or exec:PROGRAM."
+InsteadOfOutputs = Annotated[str | None, Option("--backend", metavar="B", help=f"In place of --outputs. {BACKENDS}")]
 BackendOptions = Annotated[
     list[str] | None, Option("--backend-option", metavar="KEY=VALUE...", help="Such as device=1 or engine=gpu.")
 ]

@@ -10,18 +10,15 @@ from emu.cli import terminal
 from emu.cli.job import load_backend
 from emu.cli.probe_options import ProbeOptions
 from emu.dtypes.formats import format_of, precision_of
-from emu.errors import InputError, located, unknown
-from emu.host.files import as_path, check_writable, write_text
+from emu.errors import InputError
+from emu.host.files import as_path, checked_destination, write_text
 from emu.isa.target_file import find_target
 
 
 def probe(options: ProbeOptions, as_json: bool) -> None:
     if [options.backend, options.emit, options.results].count(None) != 2:
         raise InputError("give one of --backend, --emit and --results")
-    with located(out := as_path(options.out)):
-        if out.suffix.lower() != ".toml":
-            raise unknown("file type", out.suffix, [".toml"])
-        check_writable(out)
+    out = checked_destination(options.out, [".toml"])
     if options.results is not None:
         subject, trials, answers = offline.read(as_path(options.results))
         if options.dtype and precision_of(options.dtype) != subject.dtype:

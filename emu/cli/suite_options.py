@@ -29,7 +29,7 @@ class SuiteOptions:
     ops: Annotated[Words, Option("--op", metavar="NAME...", help="Only the cases of these ops.")] = None
     priorities: Annotated[Words, Option("--priority", metavar="N...", help="Only these priorities: 0, or 0-2.")] = None
     failed_in: Annotated[
-        str | None, Option(metavar="FILE", help="Only the cases that failed in these CSV or JSON results.")
+        str | None, Option(metavar="FILE", help="Only the cases that failed in this CSV or JSON file of results.")
     ] = None
     validate: Annotated[bool, Option("--validate", help="Only read the tables.")] = False
     prepare: Annotated[str | None, Option(metavar="DIR", help="Write inputs and goldens, with no device.")] = None

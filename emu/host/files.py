@@ -9,7 +9,7 @@ import secrets
 import stat
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,6 +21,7 @@ from emu.host.memory import format_size
 
 PathLike = str | os.PathLike[str]
 
+DOCUMENT_SUFFIXES = (".toml", ".json")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_NESTING = 64
 _MOST_NAME_BYTES = 100
@@ -64,6 +65,15 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write the file: {error.strerror or error}") from None
+
+
+def checked_destination(path: PathLike, suffixes: Collection[str]) -> Path:
+    """Refuse a file that could not be written, before the work of filling it."""
+    with located(found := as_path(path)):
+        if found.suffix.lower() not in suffixes:
+            raise unknown("file type", found.suffix, suffixes)
+        check_writable(found)
+    return found
 
 
 def check_writable(path: Path) -> None:
@@ -124,8 +134,8 @@ def decoded(data: bytes) -> str:
 def read_document(path: Path) -> dict[str, Any]:
     """The table in a .toml or .json file."""
     suffix = path.suffix.lower()
-    if suffix not in (".toml", ".json"):
-        raise unknown("file type", suffix, (".toml", ".json"))
+    if suffix not in DOCUMENT_SUFFIXES:
+        raise unknown("file type", suffix, DOCUMENT_SUFFIXES)
     text = read_text(path)
     too_deep = InputError(f"lists and tables nest more than {MAX_NESTING} deep")
     try:

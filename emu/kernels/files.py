@@ -17,7 +17,16 @@ from emu.dtypes.files import load_tensors, save_tensors
 from emu.dtypes.formats import Array, DType, Format, format_of
 from emu.dtypes.tensors import MAX_RANK, as_array, shape_text
 from emu.errors import InputError, brief, located, unknown
-from emu.host.files import PathLike, as_path, check_version, check_writable, read_document, replacing, toml_lines
+from emu.host.files import (
+    DOCUMENT_SUFFIXES,
+    PathLike,
+    as_path,
+    check_version,
+    checked_destination,
+    read_document,
+    replacing,
+    toml_lines,
+)
 from emu.host.records import Record
 from emu.kernels.graph import Kernel, Node
 from emu.kernels.op import NON_FINITE, is_number, scalar
@@ -87,11 +96,8 @@ def from_document(document: dict[str, Any], folder: Path) -> Kernel:
 
 
 def save(kernel: Kernel, path: PathLike) -> None:
-    path = as_path(path)
+    path = checked_destination(path, DOCUMENT_SUFFIXES)
     with located(path):
-        if (suffix := path.suffix.lower()) not in (".toml", ".json"):
-            raise unknown("file type", suffix, (".toml", ".json"))
-        check_writable(path)
         large = {name: x for name, x in kernel.constants.items() if x.size > MAX_INLINE_ELEMENTS}
         # Named by content, so that the old kernel file stays whole until the new one replaces it.
         beside = f"{path.stem}.{hash_of_tensors(large)[:12]}.safetensors"
@@ -100,7 +106,11 @@ def save(kernel: Kernel, path: PathLike) -> None:
             for name, x in kernel.constants.items()
         }
         document = _to_document(kernel, constants)
-        text = _to_toml(document) if suffix == ".toml" else json.dumps(_with_text_for_nan(document), indent=2) + "\n"
+        text = (
+            _to_toml(document)
+            if path.suffix.lower() == ".toml"
+            else json.dumps(_with_text_for_nan(document), indent=2) + "\n"
+        )
         if large:
             save_tensors(path.with_name(beside), large)
         with replacing(path) as temporary:

@@ -7,8 +7,8 @@ import numpy as np
 
 from emu.check.error_map import LEVELS, as_matrix, error_map
 from emu.dtypes.formats import Array
-from emu.errors import located, needing, unknown
-from emu.host.files import replacing
+from emu.errors import located, needing
+from emu.host.files import checked_destination, replacing
 
 _TILES = (256, 128, 64, 32, 16, 8, 4, 2)
 _MOST_SPANS = 6
@@ -57,10 +57,8 @@ def _tile_pattern(hit: Array, length: int, noun: str) -> str | None:
 
 
 def check_picture(path: Path) -> None:
-    with located(path):
-        if path.suffix.lower() not in _PICTURES:
-            raise unknown("type of picture", path.suffix, _PICTURES)
-        needing("plot", "matplotlib", "a picture")
+    checked_destination(path, _PICTURES)
+    needing("plot", "matplotlib", "a picture")
 
 
 def draw(path: Path, title: str, shape: tuple[int, ...], layers: dict[str, Array]) -> None:

@@ -8,6 +8,7 @@ import pydantic
 
 from emu.check.pair import Pair
 from emu.dtypes.formats import Array
+from emu.errors import InputError
 from emu.host.records import Record
 
 Tolerance = Annotated[pydantic.StrictFloat, pydantic.Field(ge=0, allow_inf_nan=False)]
@@ -28,6 +29,10 @@ class Standard(Record):
 
     def judge(self, pair: Pair) -> Judgement:
         raise NotImplementedError
+
+    def check_third_party(self, given: object) -> None:
+        if given is not None and not self.needs_third_party:
+            raise InputError(f"a third party is for the standard cross_check, not {self.name}")
 
     def __str__(self) -> str:
         limits = ",".join(f"{key}={value}" for key, value in self if value is not None)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from emu.errors import InputError, located, unknown
-from emu.host.files import check_writable, replacing
+from emu.errors import InputError, located
+from emu.host.files import checked_destination, replacing
 from emu.suite.journal import Entry
 from emu.suite.reports import junit, page, tabular
 from emu.suite.results import Summary
@@ -25,10 +25,7 @@ _MOST_SHARE_OF_TIME = 0.05
 
 def check_paths(paths: Sequence[Path]) -> None:
     for path in paths:
-        with located(path):
-            if path.suffix.lower() not in _WRITERS:
-                raise unknown("type of results file", path.suffix, _WRITERS)
-            check_writable(path)
+        checked_destination(path, _WRITERS)
 
 
 class Reports:
