@@ -17,8 +17,9 @@ from emu.isa.selection import unit_for
 from emu.kernels.graph import Node
 from emu.kernels.schedule import NO_SPLIT, SplitK, add_partials
 
-MOST_SPLITS = 32
+_COUNTS = (*range(2, 33), 48, 64)
 _PROMOTIONS = (None, 16, 32, 64, 128, 256, 512, 1024)
+_RARE_PROMOTIONS = (4, 8, *(n for n in range(48, 512, 16) if n & (n - 1)), 2048, 4096)  # Not tried with a new split.
 _TILES = {"contiguous": (16, 32, 64, 128, 256), "interleaved": (16, 32, 64, 128)}
 _FORMS = [F32, BF16, F16]
 _USUAL_COUNTS = (1, 2, 3, 4, 8, 16)
@@ -62,7 +63,7 @@ def _parts(split: SplitK, depth: int, length: int) -> tuple[Array, Array]:
 def _splits(depth: int, length: int) -> list[SplitK]:
     """No two that are the same sum. The plainest spelling of each is kept."""
     found, seen = [NO_SPLIT], set()
-    for count in range(2, MOST_SPLITS + 1):
+    for count in _COUNTS:
         for assign, tiles in _TILES.items():
             for tile in (None, *tiles):
                 ks, starts = _partition(count, tile or length, assign, depth)
@@ -92,7 +93,8 @@ def _split(**fields: Any) -> SplitK:
 @functools.lru_cache(maxsize=64)
 def _schedules(own: Schedule, depth: int, length: int, changes: int, may_promote: bool) -> tuple[Schedule, ...]:
     """Those that differ from the kernel's own in that many of the two settings."""
-    promotions = [n for n in _PROMOTIONS if n != own.promote_every and (n or 0) < depth and may_promote]
+    intervals = _PROMOTIONS + _RARE_PROMOTIONS * (changes == 1)
+    promotions = [n for n in intervals if n != own.promote_every and (n or 0) < depth and may_promote]
     splits = [split for split in _splits(depth, length) if split != own.split_k]
     if changes == 2:
         return tuple(Schedule(n, split) for n in promotions for split in splits)
