@@ -5,7 +5,7 @@ import importlib.util
 from emu.errors import BackendError
 
 if importlib.util.find_spec("onnx") is None:
-    raise BackendError("ONNX needs an extra. Install it with `pip install 'accel-emu[onnx]'`")
+    raise BackendError("ONNX needs `pip install 'accel-emu[onnx]'`, and its runtime 'accel-emu[onnxruntime]'")
 
 from emu.onnx.interface import Backend
 
