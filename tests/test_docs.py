@@ -21,8 +21,10 @@ def blocks(page, language):
 )
 def test_examples(page, cli, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    if code := blocks(page, "python"):
-        python("\n".join(code), cwd=tmp_path)
+    if code := "\n".join(blocks(page, "python")):
+        for extra in re.findall(r"^import (torch|onnx|triton)\b", code, re.M):
+            pytest.importorskip(extra)
+        python(code, cwd=tmp_path)
     for text in blocks(page, "toml"):
         (tmp_path / "k.toml").write_text(text)
         assert emu.load("k.toml").outputs
