@@ -133,6 +133,11 @@ class Format(Record):
         return 2.0 ** -(self.fraction_bits + 1)
 
     @property
+    def top_half_step(self) -> float:
+        """Half the gap between the two greatest numbers. What lies further beyond the greatest is clipped."""
+        return self.unit_roundoff * 2.0**self.highest_exponent if self.is_float else 0.5
+
+    @property
     def least(self) -> float:
         if not self.is_float:
             return -self.sign_bit
@@ -192,8 +197,8 @@ _ALL = (
     _float("e5m2", "float8_e5m2", 5, 2, "ieee", safetensors="F8_E5M2", onednn=9, triton="fp8e5"),
     _float("e4m3fnuz", "float8_e4m3fnuz", 4, 3, "negative_zero", bias=8, safetensors="F8_E4M3FNUZ", triton="fp8e4b8"),
     _float("e5m2fnuz", "float8_e5m2fnuz", 5, 2, "negative_zero", bias=16, safetensors="F8_E5M2FNUZ", triton="fp8e5b16"),
-    _float("e3m2", "float6_e3m2fn", 3, 2, "none"),
-    _float("e2m3", "float6_e2m3fn", 2, 3, "none"),
+    _float("e3m2", "float6_e3m2fn", 3, 2, "none", safetensors="F6_E3M2"),
+    _float("e2m3", "float6_e2m3fn", 2, 3, "none", safetensors="F6_E2M3"),
     _float("e2m1", "float4_e2m1fn", 2, 1, "none", safetensors="F4", onednn=14, kit="float4_e2m1"),
     _float(
         "e8m0", "float8_e8m0fnu", 8, 0, "all_ones", bits=8, signed=False, has_zero=False,
@@ -221,6 +226,8 @@ F64, F32, F16, BF16, BOOL = (FORMATS[name] for name in ("f64", "f32", "f16", "bf
 E4M3, E2M1, E8M0 = (FORMATS[name] for name in ("e4m3", "e2m1", "e8m0"))
 UINT8, INT32, INT64 = (FORMATS[name] for name in ("uint8", "int32", "int64"))
 
+PACKED_FP4 = "float4_e2m1fn_x2"  # PyTorch's type for two e2m1 in a byte, the low nibble first.
+
 _BY_DTYPE = {entry.dtype: entry for entry in FORMATS.values()}
 
 
@@ -238,6 +245,7 @@ def _spellings() -> dict[str, Format]:
             prefixes = ("", *(f"{word}{entry.bits}{gap}" for word in ("f", "fp", "float") for gap in ("", "_")))
             tails = entry.name, entry.numpy_name.partition("_")[2]
             names |= {prefix + tail: entry for prefix in prefixes for tail in tails}
+    names[PACKED_FP4] = E2M1
     del names["float8_e4m3"]  # In ml_dtypes that is another format, with infinities.
     return names
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from emu.dtypes.formats import Array, Format, format_of
+from emu.dtypes.formats import E2M1, PACKED_FP4, Array, Format, format_of
+from emu.dtypes.packing import unpack_nibbles
 from emu.errors import InputError, brief
 
 MAX_RANK = 32
@@ -24,7 +25,21 @@ def is_untyped(x: object) -> bool:
 
 def as_array(x: object, *, untyped_as: Format | None = None, any_device: bool = False) -> Array:
     """`x` as a plain array of one of our formats, with valid codes, and without a copy where that is possible."""
+    if _is_packed_fp4(x):
+        return _unpacked_fp4(x, any_device)
     return with_valid_codes(as_buffer(x, untyped_as=untyped_as, any_device=any_device))
+
+
+def _is_packed_fp4(x: Any) -> bool:
+    return is_torch(x) and x.itemsize == 1 and str(x.dtype) == f"torch.{PACKED_FP4}"
+
+
+def _unpacked_fp4(x: Any, any_device: bool) -> Array:
+    """The pairs lie along the last axis, or in a transposed matrix along the one before it."""
+    pairs = np.atleast_1d(_from_torch(x.view(sys.modules["torch"].uint8), any_device))
+    if pairs.ndim > 1 and x.stride(-2) == 1 != x.stride(-1):
+        return unpack_nibbles(pairs.mT, E2M1, 2 * pairs.shape[-2]).mT
+    return unpack_nibbles(pairs, E2M1, 2 * pairs.shape[-1])
 
 
 def with_valid_codes(x: Array) -> Array:
@@ -134,6 +149,8 @@ def _from_torch(x: Any, any_device: bool) -> Array:
         raise InputError(f"the tensor is on the device {x.device}. Move it to the CPU with .cpu()")
     if x.layout != torch.strided:
         raise InputError("the tensor is sparse. Make it dense with .to_dense()")
+    if _is_packed_fp4(x):
+        raise InputError(f"a result cannot be written into a {PACKED_FP4} tensor. Give a numpy array of e2m1")
     form = format_of(x.dtype)
     integer = getattr(torch, f"int{8 * form.dtype.itemsize}")
     return np.asarray(x.detach().cpu().resolve_neg().view(integer).numpy().view(form.dtype))

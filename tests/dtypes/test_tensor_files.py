@@ -157,3 +157,13 @@ def test_bad_writes(tmp_path, name, tensors, message):
     with pytest.raises(emu.EmuError, match=message):
         emu.save_tensors(tmp_path / name, tensors)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("name", "label"), [("e2m3", "F6_E2M3"), ("e3m2", "F6_E3M2")])
+def test_six_bit_types_in_safetensors(name, label, tmp_path):
+    x = from_bits([[1, 2, 3, 63]], name)
+    emu.save_tensors(path := tmp_path / "x.safetensors", {"x": x})
+    [(_, stored)] = safetensors.deserialize(path.read_bytes())
+    word = 1 | 2 << 6 | 3 << 12 | 63 << 18
+    assert (stored["dtype"], stored["shape"], bytes(stored["data"])) == (label, [1, 4], word.to_bytes(3, "little"))
+    same_bits(emu.load_tensors(path)["x"], x)

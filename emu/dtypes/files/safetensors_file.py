@@ -9,14 +9,15 @@ import numpy as np
 import safetensors
 
 from emu.dtypes.files.raw import check_shape
-from emu.dtypes.formats import FORMATS, UINT8, Array, Format, format_of
-from emu.dtypes.packing import unpack_nibbles
+from emu.dtypes.formats import FORMATS, UINT8, Array, format_of
+from emu.dtypes.packing import from_bytes, is_packed, packed_size, to_bytes
 from emu.errors import InputError, located
 from emu.host import memory
 from emu.host.files import check_version, reading
 
 VERSION = 1
 
+_MAX_HEADER_BYTES = 100_000_000  # What the library will read.
 _TYPES = {form.safetensors: form for form in FORMATS.values() if form.safetensors}
 
 
@@ -42,28 +43,34 @@ def is_written_by_emu(path: Path) -> bool:
 
 
 def write(path: Path, arrays: dict[str, Array], provenance: dict[str, Any] | None) -> None:
-    """Types of under 8 bits, and those that the file format lacks, are stored as one U8 each, named in our metadata."""
-    forms = {name: format_of(array.dtype) for name, array in arrays.items()}
-    true_types = {name: form.name for name, form in forms.items() if _is_stored_as_bytes(form)}
-    contiguous = {name: np.ascontiguousarray(forms[name].codes(array)) for name, array in arrays.items()}
-    specifications = {
-        name: safetensors.TensorSpec(
-            dtype=(UINT8 if name in true_types else forms[name]).numpy_name,
-            shape=arrays[name].shape,
-            data_ptr=array.ctypes.data,
-            data_len=array.nbytes,
-        )
-        for name, array in contiguous.items()
-    }
+    """What the file format cannot hold is stored as one U8 for each element, and named in our metadata.
+
+    The header is written here because the library's Python writer has no 6-bit types.
+    """
+    true_types = {name: format_of(x.dtype).name for name, x in arrays.items() if _is_stored_as_bytes(x)}
+    stored = arrays | {name: format_of(arrays[name].dtype).codes(arrays[name]) for name in true_types}
     facts = {"version": VERSION, "dtypes": true_types, "provenance": provenance or {}}
-    try:
-        safetensors.serialize_file(specifications, path, {"emu": json.dumps(facts, default=str)})
-    except safetensors.SafetensorError as error:
-        raise InputError(f"cannot write the file: {error}") from None
+    header: dict[str, Any] = {"__metadata__": {"emu": json.dumps(facts, default=str)}}
+    names = sorted(stored, key=lambda name: (-stored[name].itemsize, name))  # The widest first, so all are aligned.
+    end = 0
+    for name in names:
+        form = format_of(stored[name].dtype)
+        start, end = end, end + packed_size(form, stored[name].size)
+        header[name] = {"dtype": form.safetensors, "shape": stored[name].shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _MAX_HEADER_BYTES:
+        raise InputError(f"the tensors' names and shapes take {len(text):,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.write(to_bytes(stored[name]).data)
 
 
-def _is_stored_as_bytes(form: Format) -> bool:
-    return form.safetensors is None or (form.bits < 8 and form.kind != "bool")
+def _is_stored_as_bytes(x: Array) -> bool:
+    """Other readers take a packed type only if each row fills whole bytes."""
+    form = format_of(x.dtype)
+    return form.safetensors is None or (is_packed(form) and math.prod(x.shape[-1:]) * form.bits % 8 != 0)
 
 
 def _read_facts(path: Path) -> dict[str, Any]:
@@ -89,10 +96,9 @@ def _array(entry: dict[str, Any], true_type: str | None) -> Array:
         raise InputError(f"its type {entry['dtype']} is not supported. The types are {', '.join(FORMATS)}")
     form = _TYPES[entry["dtype"]]
     data, shape = np.frombuffer(entry["data"], np.uint8), check_shape(entry["shape"], form.dtype.itemsize)
-    if form.bits == 4:
-        return unpack_nibbles(data, form, math.prod(shape)).reshape(shape)
-    if true_type is not None:
-        if form != UINT8 or not _is_stored_as_bytes(format_of(true_type)):
-            raise InputError(f"it is stored as {form}, which cannot hold {true_type} as the metadata says")
-        form = format_of(true_type)
-    return data.view(form.dtype).reshape(shape)
+    if true_type is None:
+        return from_bytes(data, form, shape)
+    true_form = format_of(true_type)
+    if form != UINT8 or (true_form.safetensors and not is_packed(true_form)):
+        raise InputError(f"it is stored as {form}, which cannot hold {true_type} as the metadata says")
+    return data.view(true_form.dtype).reshape(shape)
