@@ -18,7 +18,7 @@ from emu.isa.target import Target
 from emu.kernels.graph import Kernel, Node
 from emu.kernels.inputs import Range, bound, domains, generate
 from emu.kernels.op import scalar
-from emu.kernels.ops.quantization import NVFP4_GROUP
+from emu.kernels.ops.block_quantization import NVFP4_GROUP
 from emu.kernels.registry import ops
 from emu.kernels.types import TensorType, type_of
 from emu.testing.edge_values import background, edge_classes, midpoints, neighbours, plant

@@ -5,32 +5,27 @@ it may instead have x's shape with `axis` that many times shorter. `method` is `
 for x * (1 / scale), which rounds twice and can give another result near a tie.
 """
 
-import math
 from typing import Annotated, Literal, get_args
 
 import numpy as np
 
-from emu.dtypes.formats import E2M1, E4M3, E8M0, F32, F64, INT32, INT64, SATURATING, Array, CastMode, DType, Format
+from emu.dtypes.formats import F32, F64, INT32, INT64, Array, CastMode, DType, Format
 from emu.dtypes.tensors import shape_text
 from emu.errors import InputError
-from emu.isa.formulas import Value, plus, signed_bits, specialise
+from emu.isa.formulas import Value, plus, specialise
 from emu.isa.machine import Machine
-from emu.isa.scalar import arithmetic
 from emu.kernels.defining import op
 from emu.kernels.example import Example
-from emu.kernels.natures import Exact, Monotonic
-from emu.kernels.op import Count, Flag, Integer, scalar
+from emu.kernels.natures import Monotonic
+from emu.kernels.op import Count, Flag, Integer
 from emu.kernels.ops.softmax import float_result, working_format
-from emu.kernels.reducing import Order, reduce
 from emu.kernels.types import Dimension, Shape, TensorType, axis_of, check_kind, differ, element_count
 
 Scale = Annotated[Array, F32]
 ZeroPoint = Annotated[Array, INT32]
 Method = Literal["divide", "reciprocal"]
-ScaleRule = Literal["floor", "ceil", "rceil", "even"]
 
 SCALES = (2.0**-7, 2.0**-3)
-NVFP4_GROUP = 16
 
 
 def fits(given: Shape, wanted: Shape) -> bool:
@@ -94,7 +89,7 @@ def _lined_up(x: Array, parameters: list[Array], axis: int, group: int | None) -
     return [x if group is None else in_groups(x, axis, group), *map(placed, parameters)]
 
 
-def _quotient(method: str, x: Value, scale: Value) -> Value:
+def quotient_by(method: str, x: Value, scale: Value) -> Value:
     scale = scale.to(x.type)
     return x / scale if method == "divide" else x * (1 / scale)
 
@@ -163,7 +158,7 @@ def quantize(
     """
     values, *parameters = _lined_up(x, [scale] if zero_point is None else [scale, zero_point], axis, group)
     form, mode = working_format(x), CastMode(rounding, saturate)
-    q = machine.apply(specialise(_quotient, method), form, values, parameters[0])
+    q = machine.apply(specialise(quotient_by, method), form, values, parameters[0])
     if zero_point is not None and dtype.is_float:
         q = machine.apply(_shifted, form, q, parameters[1], reuse=True)
     elif zero_point is not None:
@@ -201,120 +196,3 @@ def dequantize(
     operands = _lined_up(x, [scale, np.zeros((), np.int8) if zero_point is None else zero_point], axis, group)
     form = machine.precision(F64 if out_dtype == F64 else working_format(scale))
     return machine.apply(specialise(dequantized, form), out_dtype, *operands).reshape(x.shape)
-
-
-def _blocks_type(x: TensorType, element: Format, scale: Format, axis: int, group: int) -> tuple[TensorType, TensorType]:
-    check_kind("x", x, "float")
-    axis = axis_of(axis, x)
-    return x.as_type(element), x.as_type(scale).with_length(axis, group_count("x", x, axis, group))
-
-
-def _mx_type(x: TensorType, dtype: Format, axis: int, group: int) -> tuple[TensorType, TensorType]:
-    if not (dtype.is_float and dtype.bits <= 8 and dtype.has_zero):
-        raise InputError(f"dtype is {dtype}, but must be a float of at most 8 bits: e4m3, e5m2, e3m2, e2m3 or e2m1")
-    return _blocks_type(x, dtype, E8M0, axis, group)
-
-
-def _finite_magnitude(x: Value) -> Value:
-    return (abs(x) < math.inf).select(abs(x), math.nan)
-
-
-def _greatest_magnitudes(machine: Machine, groups: Array, axis: int) -> Array:
-    """NaN for a group that is not all finite."""
-    start = scalar(0, working_format(groups))
-    return reduce(machine, arithmetic.maximum, start, Order(), _finite_magnitude, np.moveaxis(groups, axis + 1, -1))
-
-
-def _mx_scale(element: Format, rule: str, greatest: Value) -> Value:
-    if rule == "rceil":
-        return (greatest / element.largest).to("f64")
-    wide = greatest.to("f64")
-    if rule == "even":
-        carried = (signed_bits(wide) + (1 << 51 - element.fraction_bits)).view("f64")
-        wide = wide.is_nan().select(wide, carried)
-    return wide * 2.0**-element.highest_exponent
-
-
-def _element(method: str, x: Value, scale: Value, tensor_scale: Value) -> Value:
-    whole_scale = scale.to(x.type) * tensor_scale.to(x.type)
-    quotient = _quotient(method, x, whole_scale)
-    return (whole_scale.equals(0) | quotient.is_nan()).select(0, quotient)
-
-
-def _elements(
-    machine: Machine, groups: Array, axis: int, scales: tuple[Array, Array], element: Format, method: Method
-) -> Array:
-    own = np.expand_dims(scales[0], axis + 1)
-    quotients = machine.apply(specialise(_element, method), working_format(groups), groups, own, scales[1])
-    return machine.cast(quotients, element, SATURATING)
-
-
-@op(
-    _mx_type,
-    Exact(),
-    example=Example("x:T:M,32", dtype="e4m3"),
-    quantizes_by="power_of_two",
-    alternatives={"scale_rule": get_args(ScaleRule)},
-)
-def quantize_mx(
-    machine: Machine,
-    x: Array,
-    dtype: DType,
-    *,
-    axis: Integer = -1,
-    group: Count = 32,
-    scale_rule: ScaleRule = "floor",
-) -> tuple[Array, Array]:
-    """OCP MX blocks: the elements, and an e8m0 scale for each group.
-
-    With m a group's greatest magnitude, and E the exponent of `dtype`'s largest number, the scale's exponent is:
-
-    | `scale_rule` | Exponent, clamped to ±127 |
-    |---|---|
-    | `floor` (OCP's) | floor(log2 m) - E |
-    | `ceil` | ceil(log2 m) - E |
-    | `rceil` | ceil(log2 q), where q is m / the largest number, rounded |
-    | `even` | as `floor`, after m is rounded to `dtype`'s precision, with ties away from zero |
-
-    An element is x / scale, rounded with saturation. A group with NaN or an infinity gets a NaN scale and zeros.
-    """
-    groups = in_groups(x, axis := axis % x.ndim, group)
-    wanted = machine.apply(specialise(_mx_scale, dtype, scale_rule), F64, _greatest_magnitudes(machine, groups, axis))
-    scales = machine.cast(wanted, E8M0, CastMode("up" if "ceil" in scale_rule else "down", saturate=True))
-    return _elements(machine, groups, axis, (scales, scalar(1, F32)), dtype, "divide").reshape(x.shape), scales
-
-
-def _nvfp4_type(x: TensorType, tensor_scale: TensorType | None, axis: int) -> tuple[TensorType, TensorType]:
-    if tensor_scale is not None:
-        check_scale("tensor_scale", tensor_scale)
-        if differ(element_count(tensor_scale.shape), 1):
-            raise InputError(f"tensor_scale is {tensor_scale}, but must be one value")
-    return _blocks_type(x, E2M1, E4M3, axis, NVFP4_GROUP)
-
-
-def _nvfp4_scale(greatest: Value, tensor_scale: Value) -> Value:
-    return greatest / E2M1.largest / tensor_scale.to(greatest.type)
-
-
-@op(
-    _nvfp4_type,
-    Exact(),
-    domain=lambda: {"tensor_scale": SCALES},
-    example=Example("x:T:M,16 tensor_scale:f32:"),
-    quantizes_by="rounded_scale",
-    alternatives={"method": get_args(Method)},
-)
-def quantize_nvfp4(
-    machine: Machine, x: Array, tensor_scale: Scale | None = None, *, axis: Integer = -1, method: Method = "divide"
-) -> tuple[Array, Array]:
-    """NVFP4: e2m1 elements, and an e4m3 scale for each 16. `tensor_scale` defaults to 1.
-
-    A scale is (the group's greatest magnitude / 6) / tensor_scale, and an element is x / (scale * tensor_scale). Both
-    are rounded with saturation. Under a scale of zero the elements are zeros. A group with NaN or an infinity gets a
-    NaN scale and zeros.
-    """
-    groups = in_groups(x, axis := axis % x.ndim, NVFP4_GROUP)
-    overall = scalar(1, F32) if tensor_scale is None else tensor_scale.reshape(())
-    wanted = machine.apply(_nvfp4_scale, working_format(x), _greatest_magnitudes(machine, groups, axis), overall)
-    scales = machine.cast(wanted, E4M3, SATURATING)
-    return _elements(machine, groups, axis, (scales, overall), E2M1, method).reshape(x.shape), scales
