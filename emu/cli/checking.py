@@ -43,6 +43,7 @@ def verify(
     from emu.check.provenance import provenance_notes
     from emu.check.reproducing import as_argument, command_line
     from emu.cli.job import load_backend, load_job
+    from emu.passes.quantized import fold_hints
 
     check_one_source(outputs, backend)
     find_standard(criteria.standard, {})
@@ -54,6 +55,7 @@ def verify(
     stored = [read_provenance(spec.path) for spec in specs if spec.path]
     doubts = [note for facts in stored for note in provenance_notes(facts, job.kernel, job.inputs, chip)]
     notes = [note for note in (*found.notes, *job.notes(), *dict.fromkeys(doubts)) if note != verifying.HINT]
+    notes += fold_hints(job.kernel.specialised(job.inputs), chip)
     if verifying.HINT in found.notes:
         given = {"target": target, "outputs": outputs, "backend": backend, "backend_option": backend_options}
         command = command_line("explain", as_argument(source.kernel), **source.spelt(), **given, **{"pass": passes})

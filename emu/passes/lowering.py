@@ -14,10 +14,13 @@ from emu.kernels.types import TensorType, differ
 from emu.passes.legalize import Legalize
 from emu.passes.precision import ToBf16, ToF16, ToTf32
 from emu.passes.quantized import FoldQdq, OcpToFnuz
+from emu.passes.quantizing import RECIPE_PASSES
 from emu.passes.rewriting import Pass
 from emu.passes.scale_softmax import FuseScaleSoftmax
 
-PASSES = {kind.name: kind for kind in (Legalize, ToF16, ToBf16, ToTf32, FoldQdq, OcpToFnuz, FuseScaleSoftmax)}
+PASSES: dict[str, type[Pass]] = {
+    kind.name: kind for kind in (Legalize, ToF16, ToBf16, ToTf32, *RECIPE_PASSES, FoldQdq, OcpToFnuz, FuseScaleSoftmax)
+}
 
 
 def find_pass(spec: str) -> Pass:

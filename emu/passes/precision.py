@@ -12,6 +12,7 @@ from emu.kernels.natures import MatrixProduct
 from emu.kernels.op import Op, is_number, scalar
 from emu.kernels.trace import Symbol
 from emu.passes.rewriting import Note, Pass, Rewrite
+from emu.passes.wide_values import wide_values
 
 
 def _stays_wide(op: Op, slot: str) -> bool:
@@ -20,12 +21,13 @@ def _stays_wide(op: Op, slot: str) -> bool:
 
 
 class ToNarrow(Pass):
-    """Every float32 tensor is held in the narrow type. Accumulators and scales stay float32 inside their ops."""
+    """Every float32 tensor is held in the narrow type. Scales, and sums that await theirs, stay float32."""
 
     form: ClassVar[Format]
 
     def run(self, kernel: Kernel, target: Target) -> tuple[Kernel, list[Note]]:
         rewrite, constants = Rewrite(self.name, kernel), dict[str, Symbol]()
+        wide = wide_values(kernel)
 
         def narrowed(name: str, given: Any) -> Any:
             if isinstance(given, Symbol) and given.format == F32 and (x := rewrite.constant_of(given)) is not None:
@@ -34,14 +36,22 @@ class ToNarrow(Pass):
                 return constants[given.name]
             return rewrite.converted(given, self.form) if isinstance(given, Symbol) and given.format == F32 else given
 
+        def widened(name: Any, given: Any) -> Any:
+            if isinstance(given, tuple):
+                return tuple(map(widened, name, given))
+            return given if is_number(given) else rewrite.converted(given, kernel.types[name].dtype)
+
         def replace(node: Node) -> tuple[Symbol, ...]:
             args, types = rewrite.args(node), node.argument_types(kernel.types)
+            runs_wide = node.names[0] in wide.computed
             for slot, given in args.items():
-                if isinstance(given, tuple):
+                if runs_wide:
+                    args[slot] = widened(node.args[slot], given)
+                elif isinstance(given, tuple):
                     args[slot] = tuple(map(narrowed, node.args[slot], given))
                 elif types[slot].dtype != F32:
                     continue
-                elif _stays_wide(node.op, slot):
+                elif _stays_wide(node.op, slot) or (node.op.quantizes_by and node.args[slot] in wide.held):
                     args[slot] = given if is_number(given) else rewrite.converted(given, F32)
                 elif is_number(given):
                     args[slot] = rewrite.constant(
@@ -53,9 +63,10 @@ class ToNarrow(Pass):
             results = []
             for name, x in zip(node.names, rewrite.emit(node, args, **changes), strict=True):
                 old = kernel.types[name].dtype
-                if old == F32:
+                is_narrowed = old == F32 and name not in wide.held
+                if is_narrowed:
                     rewrite.changed(name, f"{node.op.name} runs in {self.form}")
-                held = rewrite.converted(x, self.form if old == F32 else old)
+                held = rewrite.converted(x, self.form if is_narrowed else old)
                 results.append(rewrite.converted(held, old) if name in kernel.outputs else held)
             return tuple(results)
 

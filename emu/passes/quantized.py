@@ -1,29 +1,41 @@
 """Passes over products of dequantised operands, which is how ONNX writes fp8 and int8 models."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emu.dtypes.formats import E4M3, F32, INT32, Format
+from emu.dtypes.formats import BF16, E4M3, F16, F32, INT32, Format
 from emu.isa.target import FNUZ_FP8, Target
-from emu.kernels.graph import Node
+from emu.kernels.evaluate import products_of
+from emu.kernels.graph import Kernel, Node
 from emu.kernels.natures import MatrixProduct, ScaledMatrixProduct
 from emu.kernels.op import is_number, scalar
 from emu.kernels.registry import ops
 from emu.kernels.trace import Symbol
 from emu.kernels.types import element_count
-from emu.kernels.zero_points import integer_matmul
-from emu.passes.rewriting import Pass, Rewrite
+from emu.kernels.zero_points import integer_conv, integer_matmul
+from emu.passes.recipes import Multiply
+from emu.passes.rewriting import Pass, ProductPass, Rewrite
 
 _SCHEDULE = ("instruction", "promote_every", "split_k")
 
 
-def _dequantizers(rewrite: Rewrite, node: Node) -> list[Node | None]:
-    """For each operand of a matrix product, the `dequantize` that makes it, or None."""
-    if not isinstance(node.op.nature, MatrixProduct):
-        return []
-    sources = [rewrite.made_by.get(node.args[slot]) for slot in node.op.multiplied]
-    return [source if source and source.is_a(ops.dequantize) else None for source in sources]
+def _dequantizers(made_by: Mapping[str, Node], node: Node, *, through_casts: bool = False) -> list[Node | None]:
+    """For each operand of a matrix product, the `dequantize` that makes it, or None.
+
+    `through_casts` looks past the casts between wide floats that `to-f16` and its kin put in.
+    """
+
+    def source_of(name: str) -> Node | None:
+        source = made_by.get(name)
+        while through_casts and source and source.is_a(ops.cast) and source.options["dtype"] in (F32, F16, BF16):
+            source = made_by.get(source.args["x"])
+        return source if source and source.is_a(ops.dequantize) else None
+
+    is_product = isinstance(node.op.nature, MatrixProduct)
+    return [source_of(node.args[slot]) for slot in node.op.multiplied] if is_product else []
 
 
 def _as_symbol(rewrite: Rewrite, given: Any, form: Format) -> Symbol:
@@ -52,11 +64,11 @@ def _quantized(rewrite: Rewrite, node: Node) -> _Quantized:
     return _Quantized(x, rewrite.converted(scale, F32), zero_point, axis, node.options["group"])
 
 
-class FoldQdq(Pass):
+class FoldQdq(ProductPass):
     name = "fold-qdq"
 
     def replace(self, rewrite: Rewrite, node: Node, target: Target) -> Any:
-        sources = _dequantizers(rewrite, node)
+        sources = _dequantizers(rewrite.made_by, node, through_casts=True)
         if not (node.is_a(ops.matmul, ops.conv) and any(sources)):
             return None
         a, b = (_quantized(rewrite, source) if source else None for source in sources)
@@ -64,26 +76,42 @@ class FoldQdq(Pass):
             return rewrite.left_alone(node, "it has a c, or its result is not f32")
         if any(side and side.x.format.bits > 8 for side in (a, b)):
             return rewrite.left_alone(node, "an operand has more than 8 bits")
+        multiply = self.multiplier({key: node.options[key] for key in _SCHEDULE})
+        scales_weights_first = node.is_a(ops.matmul) and not (a and b and not b.group)
         if node.is_a(ops.conv):
-            result = _conv(rewrite, node, a, b)
-        elif a and b and not b.group:
-            result = _both(rewrite, node, a, b)
+            result = _conv(rewrite, node, a, b, multiply)
+        elif scales_weights_first:
+            result = _weights(rewrite, node, b, multiply)
         else:
-            result = _weights(rewrite, node, a, b)
+            assert a and b
+            result = _both(node, a, b, multiply)
         if isinstance(result, str):  # The reason why it cannot be folded.
             return rewrite.left_alone(node, result)
-        rewrite.changed(
-            node.names[0],
-            f"it multiplies {' by '.join(str(side.x.format) for side in (a, b) if side)} as it is, and then scales",
-        )
+        forms = [str(side.x.format) for side in (a, b) if side]
+        if scales_weights_first:
+            text = f"it scales its {forms[-1]} weights on their way to the unit, and then multiplies floats"
+        else:
+            text = f"it multiplies {' by '.join(forms)} as it is, and then scales"
+        rewrite.changed(node.names[0], text)
         return result
 
 
-def _settings(node: Node) -> dict[str, Any]:
-    return {key: node.options[key] for key in _SCHEDULE}
+def fold_hints(kernel: Kernel, target: Target) -> list[str]:
+    """A line for the user if a quantised model would leave the target's matrix units idle, and otherwise none."""
+    made_by = {name: node for node in kernel.nodes for name in node.names}
+    count = sum(
+        product.unit.is_ieee_chain and any(_dequantizers(made_by, node, through_casts=True))
+        for node, product in products_of(kernel, target)
+    )
+    if not count or not target.units:
+        return []
+    return [
+        f"hint: {count:,} product(s) of dequantised operands run in floats on fma, and not on a matrix unit of "
+        f"{target}. The pass fold-qdq multiplies the quantised values, as a runtime would"
+    ]
 
 
-def _both(rewrite: Rewrite, node: Node, a: _Quantized, b: _Quantized) -> Any:
+def _both(node: Node, a: _Quantized, b: _Quantized, multiply: Multiply) -> Any:
     turned = {key: node.options[key] for key in ("transpose_a", "transpose_b")}
     if min(a.x.ndim, b.x.ndim) < 2 or a.x.format.kind != b.x.format.kind:
         return "its operands are vectors, or one holds integers and the other floats"
@@ -96,7 +124,7 @@ def _both(rewrite: Rewrite, node: Node, a: _Quantized, b: _Quantized) -> Any:
     if a.x.format.is_float:
         if a.zero_point is not None or b.zero_point is not None:
             return "a float operand has a zero point"
-        return ops.scaled_matmul(a.x, b.x, a.scale, b.scale, **turned, **_settings(node))
+        return multiply("scaled_matmul", a.x, b.x, a.scale, b.scale, **turned)
 
     def column(given: Symbol | None, shape: list[int]) -> Any:
         return None if given is None else ops.reshape(given, shape)
@@ -105,26 +133,33 @@ def _both(rewrite: Rewrite, node: Node, a: _Quantized, b: _Quantized) -> Any:
         ops.transpose(side.x, [*range(side.x.ndim - 2), -1, -2]) if flag else side.x
         for side, flag in zip((a, b), turned.values(), strict=True)
     )
-    total = integer_matmul(left, right, column(a.zero_point, [-1, 1]), column(b.zero_point, [-1]))
+    zero_points = column(a.zero_point, [-1, 1]), column(b.zero_point, [-1])
+    total = integer_matmul(left, right, *zero_points, functools.partial(multiply, "matmul"))
     return ops.mul(ops.cast(total, F32), column(a.scale, [-1, 1]) * column(b.scale, [-1]))
 
 
-def _weights(rewrite: Rewrite, node: Node, a: _Quantized | None, b: _Quantized | None) -> Any:
+def _weights(rewrite: Rewrite, node: Node, b: _Quantized | None, multiply: Multiply) -> Any:
     x, depth_axis = rewrite.args(node)["a"], -1 if node.options["transpose_b"] else -2
     if b is None or b.x.ndim != 2 or node.options["transpose_a"] or x.format.bits not in (16, 32):
         return "only its first operand is quantised, or is transposed, or the weights are not one matrix"
     if b.axis not in (None, depth_axis if b.group else -3 - depth_axis):
         return "the weights' scales are neither per column nor in groups along K"
-    settings = _settings(node) | {key: node.options[key] for key in ("transpose_b", "input_precision")}
-    return ops.dequant_matmul(x, b.x, b.scale, b.zero_point, group=b.group, out_dtype=F32, **settings)
+    settings = {key: node.options[key] for key in ("transpose_b", "input_precision")}
+    return multiply("dequant_matmul", x, b.x, b.scale, b.zero_point, group=b.group, out_dtype=F32, **settings)
 
 
-def _conv(rewrite: Rewrite, node: Node, a: _Quantized | None, b: _Quantized | None) -> Any:
-    if not (a and b) or a.x.format.kind != b.x.format.kind or a.zero_point is not None or b.zero_point is not None:
-        return "a convolution is folded only if both operands are quantised alike, with no zero point"
+def _conv(rewrite: Rewrite, node: Node, a: _Quantized | None, b: _Quantized | None, multiply: Multiply) -> Any:
+    if not (a and b) or a.x.format.kind != b.x.format.kind:
+        return "a convolution is folded only if both operands are quantised, to floats or to integers alike"
     if a.axis is not None or b.group or b.axis not in (None, -b.x.ndim):
         return "a scale varies along K"
-    [total] = rewrite.emit(node, {"x": a.x, "w": b.x}, input_precision=None, accumulate=None)
+    conv = functools.partial(multiply, "conv", **{key: node.options[key] for key in ("strides", "dilations", "groups")})
+    if a.zero_point is None and b.zero_point is None:
+        total = conv(a.x, b.x, pads=node.options["pads"])
+    elif a.x.format.is_float or element_count(b.x.shape) is None:
+        return "it has a zero point, and its operands are floats or its filters' size is not known"
+    else:
+        total = integer_conv(a.x, b.x, a.zero_point, b.zero_point, conv, node.options["pads"])
     scales = ops.reshape(a.scale, []) * ops.reshape(b.scale, [-1] + [1] * (b.x.ndim - 2))
     return ops.mul(rewrite.converted(total, F32), scales)
 
@@ -135,7 +170,7 @@ class OcpToFnuz(Pass):
     name = "ocp-to-fnuz"
 
     def replace(self, rewrite: Rewrite, node: Node, target: Target) -> Any:
-        args, sources = rewrite.args(node), _dequantizers(rewrite, node)
+        args, sources = rewrite.args(node), _dequantizers(rewrite.made_by, node)
         scales = node.op.nature.scales if isinstance(node.op.nature, ScaledMatrixProduct) else ()
         if scales:
             operands = [args[slot] for slot in node.op.multiplied]

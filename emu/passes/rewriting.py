@@ -1,15 +1,21 @@
 """What every pass shares: its record, and a walk that copies a kernel but for the ops that the pass replaces."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
-from emu.dtypes.formats import Array, Format
+from emu.dtypes.formats import Array, DType, Format, format_of
 from emu.host.records import Record
 from emu.isa.target import Target
 from emu.kernels.building import Builder
+from emu.kernels.defining import recorder
 from emu.kernels.graph import Kernel, Node
+from emu.kernels.op import Count
 from emu.kernels.ops.casts import cast
+from emu.kernels.ops.products import Instruction
+from emu.kernels.registry import find_op, ops
+from emu.kernels.schedule import SplitK
 from emu.kernels.trace import Symbol
 
 
@@ -59,6 +65,15 @@ class Rewrite(Builder):
     def constant_of(self, argument: Any) -> Array | None:
         return self.constants.get(argument.name) if isinstance(argument, Symbol) else None
 
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Inside, ops compute on arrays and are not recorded."""
+        token = recorder.set(None)
+        try:
+            yield
+        finally:
+            recorder.reset(token)
+
     def apply(self, replace: Callable[[Node], Symbol | tuple[Symbol, ...] | None]) -> None:
         def step(node: Node, args: dict[str, Any]) -> tuple[Symbol, ...]:
             self.stem = node.names[0]
@@ -84,3 +99,23 @@ class Pass(Record):
         rewrite = Rewrite(self.name, kernel)
         rewrite.apply(lambda node: self.replace(rewrite, node, target))
         return rewrite.kernel(kernel.outputs) if any(note.changed for note in rewrite.notes) else kernel, rewrite.notes
+
+
+class ProductPass(Pass):
+    """A pass that makes new products. Its options are `matmul`'s, and each goes to the products that can take it."""
+
+    instruction: Instruction | None = None
+    accumulate: DType | None = None
+    promote_every: Count | None = None
+    split_k: SplitK | None = None
+
+    def multiplier(self, inherited: dict[str, Any]) -> Callable[..., Any]:
+        """A function that records a product op by name. `inherited` has the settings of the old product."""
+        settings = {key: value for key, value in (*inherited.items(), *self) if value is not None}
+
+        def multiply(op: str, *tensors: Any, **own: Any) -> Any:
+            is_float = format_of(tensors[0].dtype).is_float
+            taken = find_op(op).option_names if is_float else ["instruction"]
+            return getattr(ops, op)(*tensors, **own | {key: settings[key] for key in taken if key in settings})
+
+        return multiply
