@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import HigherOrderOperator
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.errors import UnsupportedError
 from emu.standin import fakes, randomness, sides, state, widening
 from emu.standin.functions import users_code
 from emu.standin.sides import CUDA
-from emu.torch import modes
+from emu.torch import higher_order, modes
 from emu.torch.products import Chip
 
 _PYTORCHS_OWN = {"aten", "prim", "prims", "profiler", "c10d", "_c10d_functional", "inductor"}
@@ -84,8 +83,10 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if not state.open_gpus or fakes.is_tracing():  # This thread has outlived the block, or computes nothing.
             return func(*args, **kwargs)
         if isinstance(func, HigherOrderOperator):  # Such as torch.cond. It is Python, which calls other ops.
-            with users_code(), _InEachCall(self):
-                return func.dispatch(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+            with users_code():
+                return higher_order.run(self, func, args, kwargs)
+        if modes.has_subclass(types):
+            return NotImplemented
         with torch._C.DisableTorchFunction():
             traits = _traits(func)
             tensors = sides.tensors_among((*args, *kwargs.values()) if kwargs else args)
@@ -119,7 +120,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if not traits.is_plain:
             if traits.name in _FLOAT_PRODUCTS and not (args[1].is_floating_point() or args[1].is_complex()):
                 raise RuntimeError(f"{traits.label} is not implemented for {args[1].dtype} on a GPU")
-            chip = Chip(gpu.target, {"input_precision": _precision(traits.name)}, gpu.report.evidence)
+            chip = Chip(gpu.target, {"input_precision": _precision(traits.name)}, gpu.report.evidence, is_gpu=True)
             products_before = gpu.report.native_products[traits.label]
             result = modes.run(self, chip, gpu.report, gpu.strict, func, args, kwargs)
             if gpu.report.native_products[traits.label] > products_before:
@@ -148,18 +149,6 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 "extension. Launch its CUDA source with emu.ptx.load, or give it tensors on the CPU"
             )
         return func(*args, **kwargs)
-
-
-class _InEachCall(TorchFunctionMode):  # type: ignore[misc]
-    """Turns a dispatch mode on for each call. A higher-order op refuses to start while one is on."""
-
-    def __init__(self, mode: Dispatch) -> None:
-        super().__init__()
-        self._mode = mode
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with self._mode:
-            return func(*args, **(kwargs or {}))
 
 
 def _has_python_kernel(func: Any, backend: Any) -> bool:

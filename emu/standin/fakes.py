@@ -77,6 +77,12 @@ def _patches_for_functional_tensors() -> list[Patch]:
     def make(kind: type, *args: Any, **kwargs: Any) -> Any:
         if kind is FunctionalTensor:
             args = (*args[:_DISPATCH_DEVICE], True, *args[_DISPATCH_DEVICE + 1 :])
+        elif not is_tracing() and kwargs.get("device") is not None and sides.named_device(kwargs["device"]) is CUDA:
+            # A user's own wrapper, such as a quantised tensor. Like the tensors in it, it is really on the host.
+            wrapper = stock_make(kind, *args, **kwargs | {"device": HOST})
+            with torch._C.DisableTorchFunction():
+                sides.mark_wrapper(wrapper)
+            return wrapper
         return stock_make(kind, *args, **kwargs)
 
     def answering(stock: Any) -> Any:

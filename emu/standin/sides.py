@@ -79,6 +79,11 @@ def mark(holder: Any) -> None:
         setattr(holder, _MARK, _Allocation(holder.nbytes() if isinstance(holder, torch.UntypedStorage) else 0))
 
 
+def mark_wrapper(tensor: Any) -> None:
+    """For a subclass that holds other tensors, and no bytes of its own."""
+    setattr(_holder(tensor), _MARK, _Allocation(0))
+
+
 def is_marked(storage: Any) -> bool:
     return hasattr(storage, _MARK)
 

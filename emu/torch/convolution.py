@@ -78,6 +78,8 @@ def convolution(
     else:
         y = layer.forward(x, w)
     if bias is not None:
+        if chip.is_gpu:  # cuDNN returns a rounded result, and PyTorch adds the bias with a kernel of its own.
+            y = widened(narrowed(y, form))
         y = ops.add(y, converted(bias, format_of(y.dtype)).reshape(-1, *[1] * (w.ndim - 2)))
     return narrowed(y, form)
 

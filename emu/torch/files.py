@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from emu.dtypes.formats import Array
+from emu.dtypes.formats import E2M1, PACKED_FP4, Array
+from emu.dtypes.packing import pack_nibbles
 from emu.dtypes.tensors import as_array, is_torch, to_torch
 from emu.errors import InputError, located, needing
 from emu.host import memory
@@ -30,7 +31,7 @@ def read(path: Path) -> dict[str, Array]:
                 f"not a valid .pt file: {str(error).splitlines()[0] if str(error) else 'it is cut short'}"
             ) from None
     tensors = {}
-    for keys, tensor in _tensors_in(loaded, ()):
+    for keys, tensor in tensors_in(loaded, ()):
         with located(f"tensor {(name := '.'.join(keys) or path.stem)!r}"):
             if name in tensors:
                 raise InputError("two tensors have that name")
@@ -40,19 +41,27 @@ def read(path: Path) -> dict[str, Array]:
     return tensors
 
 
-def _tensors_in(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def tensors_in(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each tensor among nested dicts and lists, with the keys that lead to it."""
     if len(keys) > MAX_NESTING:
         raise InputError(f"its lists and dicts nest more than {MAX_NESTING} deep")
     if is_torch(value):
         yield keys, value
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _tensors_in(item, (*keys, str(key)))
+            yield from tensors_in(item, (*keys, str(key)))
+
+
+def _as_tensor(torch: Any, x: Array) -> Any:
+    if x.dtype == E2M1.dtype and x.ndim and x.shape[-1] % 2 == 0:
+        pairs = to_torch(pack_nibbles(x)).clone(memory_format=torch.contiguous_format)
+        return pairs.view(getattr(torch, PACKED_FP4))
+    return to_torch(x.copy())
 
 
 def write(path: Path, arrays: Mapping[str, Array]) -> None:
     torch = needing("torch", "torch", "a .pt file")
-    tensors = {name: to_torch(x.copy()) for name, x in arrays.items()}
+    tensors = {name: _as_tensor(torch, x) for name, x in arrays.items()}
     if lacking := [name for name, x in tensors.items() if not is_torch(x)]:
         raise InputError(f"torch has no type for the tensor {lacking[0]!r}. Use .safetensors")
     with path.open("wb") as file:

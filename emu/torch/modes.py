@@ -4,17 +4,18 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
-import numpy as np
 import torch
+from torch._ops import HigherOrderOperator
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from emu.dtypes.tensors import as_array, to_torch
+from emu.dtypes.tensors import as_array
 from emu.errors import UnsupportedError, located
-from emu.torch import attention, convolution, products
+from emu.torch import attention, convolution, grouped, higher_order, layouts, products, scaled
 from emu.torch.products import Chip
 from emu.torch.report import Report
 
@@ -30,8 +31,11 @@ _EMULATED: dict[str, Callable[..., Any]] = {
     },
     "addbmm": products.addbmm,
     "_int_mm": products.int_mm,
-    "_scaled_mm": products.scaled_mm,
-    "_scaled_mm_v2": products.scaled_mm_v2,
+    "_scaled_mm": scaled.scaled_mm,
+    "_scaled_mm_v2": scaled.scaled_mm_v2,
+    "_grouped_mm": grouped.grouped_mm,
+    "_scaled_grouped_mm": grouped.scaled_grouped_mm,
+    "_scaled_grouped_mm_v2": grouped.scaled_grouped_mm_v2,
     "convolution": convolution.convolution,
     "_convolution": convolution.convolution,
     "convolution_backward": convolution.convolution_backward,
@@ -47,12 +51,35 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Dispatch(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, chip: Chip, report: Report, strict: bool) -> None:
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # torch.cond and flex_attention trace their functions, even where nothing is compiled.
+
+    def __init__(self, functions: "Functions", chip: Chip, report: Report, strict: bool) -> None:
         super().__init__()
-        self.chip, self.report, self.strict = chip, report, strict
+        self.functions, self.chip, self.report, self.strict = functions, chip, report, strict
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, HigherOrderOperator):
+            with self.functions:
+                return higher_order.run(self, func, args, kwargs or {})
+        if has_subclass(types):
+            return NotImplemented
         return run(self, self.chip, self.report, self.strict, func, args, kwargs or {})
+
+
+def has_subclass(types: Any) -> bool:
+    """Whether an op has a tensor that does its own dispatching. It goes first, and we see the ops that it calls."""
+    return any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types)
+
+
+@contextmanager
+def installed(functions: "Functions", chip: Chip, report: Report, strict: bool) -> Iterator[None]:
+    """Inside, this thread's products go to the chip."""
+    with higher_order.compiling_nothing_else(Dispatch), functions, Dispatch(functions, chip, report, strict):
+        yield
 
 
 class Counts(Protocol):
@@ -66,8 +93,13 @@ class Counts(Protocol):
 def run(mode: Any, chip: Chip, report: Counts, strict: bool, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Runs an op that `mode` was handed: on the chip if it is a product that we emulate, and otherwise natively."""
     label = label_of(func)
-    if replacement := _EMULATED.get(label.removesuffix("_")):
-        with located(f"torch's {label}"), _disable_current_modes():
+    replacement = _EMULATED.get(label.removesuffix("_"))
+    kind = _foreign_kind(args) if replacement or _is_product(func) else None
+    if kind == "meta":  # It has no values to compute.
+        report.native[label] += 1
+        return func(*args, **kwargs)
+    if replacement and not kind:
+        with located(f"torch's {label}"), _disable_current_modes(), torch._C.DisableTorchFunction():
             result = _emulated(chip, replacement, label, args, dict(kwargs))
         report.emulated[label] += 1
         return result
@@ -75,15 +107,32 @@ def run(mode: Any, chip: Chip, report: Counts, strict: bool, func: Any, args: An
         with mode:
             if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
-    if _is_product(func):
+    if replacement or _is_product(func):
         if strict:
+            what = f"{label} on {kind} tensors" if kind else label
+            fix = (
+                "Give it dense tensors of real numbers"
+                if kind
+                else "Write it with matmul, linear, einsum or convolution"
+            )
             raise UnsupportedError(
-                f"torch's {label} is a matrix product that is not emulated, and strict=True refuses it. "
-                "Write it with matmul, linear, einsum or convolution, or leave strict off to run it natively"
+                f"torch's {what} is a matrix product that is not emulated, and strict=True refuses it. "
+                f"{fix}, or leave strict off to run it natively"
             )
         report.native_products[label] += 1
     report.native[label] += 1
     return func(*args, **kwargs)
+
+
+def _foreign_kind(args: Any) -> str | None:
+    """The kind of a tensor that is no plain array of real numbers, if the op has one."""
+    for x in args:
+        if isinstance(x, torch.Tensor):
+            kinds = {"meta": x.is_meta, "complex": x.is_complex(), "nested": x.is_nested, "quantised": x.is_quantized}
+            kinds[str(x.layout).removeprefix("torch.")] = x.layout != torch.strided
+            if any(kinds.values()):
+                return next(name for name, is_so in kinds.items() if is_so)
+    return None
 
 
 def label_of(func: Any) -> str:
@@ -97,6 +146,7 @@ def is_plain(func: Any) -> bool:
     return not (label_of(func).removesuffix("_") in _EMULATED or _is_composite(func) or _is_product(func))
 
 
+@functools.cache
 def _is_product(func: Any) -> bool:
     name = func.overloadpacket.__name__
     return bool(_PRODUCT.search(name)) and "upsample" not in name and "pack_weight" not in name
@@ -106,12 +156,14 @@ def _emulated(chip: Chip, replacement: Callable[..., Any], name: str, args: Any,
     destination = kwargs.pop("out", args[0] if name.endswith("_") else None)
     if name == _FUSED_ATTENTION:
         kwargs["needs_gradient"] = any(x.requires_grad for x in args[:3])
-    arrays = replacement(chip, *map(_as_arrays, args), **{key: _as_arrays(x) for key, x in kwargs.items()})
+    operands = higher_order.as_on_a_device(name, args)
+    arrays = replacement(chip, *map(_as_arrays, operands), **{key: _as_arrays(x) for key, x in kwargs.items()})
     if isinstance(arrays, tuple):
-        return tuple(None if y is None else _as_tensor(y) for y in arrays)
+        return tuple(None if y is None else layouts.result(name, args, at, y) for at, y in enumerate(arrays))
+    result = layouts.result(name, args, 0, arrays)
     if destination is None:
-        return _as_tensor(arrays)
-    if (result := _as_tensor(arrays)).dtype != destination.dtype:
+        return result
+    if result.dtype != destination.dtype:
         raise UnsupportedError(f"its result is {result.dtype}, but `out` is {destination.dtype}")
     is_sized = name.endswith("_") or destination.shape == result.shape
     return (destination if is_sized else destination.resize_(result.shape)).copy_(result)
@@ -132,16 +184,16 @@ def _as_arrays(value: Any) -> Any:
     return as_array(value) if isinstance(value, torch.Tensor) else value
 
 
-def _as_tensor(y: Any) -> Any:
-    """In PyTorch's own memory: a tensor that is a view of an array cannot be resized, or changed in place as a leaf."""
-    return to_torch(np.asarray(y)).clone(memory_format=torch.contiguous_format)
-
-
 class Functions(TorchFunctionMode):  # type: ignore[misc]
     """It steers calls to ops that we replace. Its presence also keeps nn.Transformer off its fused paths."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return steered(func, *args, **(kwargs or {}))
+        if torch.compiler.is_dynamo_compiling():  # We see the call again when what was traced is run.
+            return func(*args, **(kwargs or {}))
+        return self.call(func, args, kwargs or {})
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return steered(func, *args, **kwargs)
 
 
 def steered(func: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -176,6 +228,8 @@ def _attend(
         dropout_p
         or (mask is not None and (mask.requires_grad or is_causal or type(mask) is not torch.Tensor))
         or any(x.is_nested or not x.is_cpu or x.ndim < -leading or not x.numel() for x in tensors)
+        or _foreign_kind(tensors)
+        or has_subclass(map(type, tensors))
     ):
         return original(*tensors, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
     if torch.is_autocast_enabled("cpu"):
@@ -185,6 +239,7 @@ def _attend(
         )
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.zeros_like(mask, dtype=tensors[0].dtype).masked_fill(~mask, -math.inf)
+    is_fused = layouts.is_fused_attention(*tensors, mask, is_causal, enable_gqa)
     batch = torch.broadcast_shapes(*(x.shape[:leading] for x in tensors))
     rows = (*batch, *query.shape[leading:-1])
     q, k, v = (
@@ -194,4 +249,5 @@ def _attend(
     if mask is not None:
         mask = mask.expand(*rows, key.shape[-2]).reshape(*q.shape[:-1], -1)
     y, _ = getattr(torch.ops.aten, _FUSED_ATTENTION)(q, k, v, 0.0, is_causal, attn_mask=mask, scale=scale)
-    return y.reshape(*rows, value.shape[-1])
+    y = y.reshape(*rows, value.shape[-1])
+    return layouts.laid_out_like(tensors[0], y) if is_fused else y.contiguous()

@@ -1,12 +1,13 @@
 """PyTorch's matrix products, as our ops on arrays. Each function has the signature of the aten op that it replaces."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from emu.dtypes.cast import converted
-from emu.dtypes.formats import E4M3, E8M0, F32, F64, Array, Format, format_of
-from emu.errors import InputError, UnsupportedError
+from emu.dtypes.formats import F32, F64, Array, Format, format_of
+from emu.errors import InputError
 from emu.isa.selection import select
 from emu.isa.target import Target
 from emu.isa.units import IEEE_CHAINS
@@ -14,13 +15,15 @@ from emu.kernels.op import scalar
 from emu.kernels.registry import find_op, ops
 from emu.kernels.types import type_of
 
-_PROMOTION = 128  # PyTorch's, for fp8.
 
+@dataclass
+class Chip:
+    """What runs PyTorch's products."""
 
-class Chip(NamedTuple):
     target: Target
     settings: dict[str, Any]
     evidence: dict[str, str]
+    is_gpu: bool = False  # Whether it does as PyTorch's GPU code does, where that differs from its CPU code.
 
     def run(self, op: str, *tensors: Any, **own: Any) -> Array:
         """With those of the settings that apply to the op and to its operands' type."""
@@ -71,9 +74,11 @@ def _product(chip: Chip, a: Array, b: Array, ranks: tuple[int, int]) -> Array:
     return widened(chip.run("matmul", a, b) if form.is_float else ops.matmul(a, b, target="ieee"))
 
 
-def _with_addend(total: Array, addend: Array, beta: Any, alpha: Any) -> Array:
+def with_addend(total: Array, addend: Array, beta: Any, alpha: Any) -> Array:
     """alpha * total + beta * addend, with no rounding between the last product and the sum."""
     form = format_of(total.dtype)
+    if not form.is_float:  # PyTorch cuts its factors to whole numbers.
+        alpha, beta = int(alpha), int(beta)
     total = total if alpha == 1 else ops.mul(total, alpha)
     if beta == 0:  # Then a NaN in the addend does not count.
         return total
@@ -102,7 +107,7 @@ def added(
     alpha: Any = 1,
 ) -> Array:
     check_same_type(a, None if out_dtype else addend)
-    return narrowed(_with_addend(_product(chip, a, b, ranks), addend, beta, alpha), format_of(out_dtype or a.dtype))
+    return narrowed(with_addend(_product(chip, a, b, ranks), addend, beta, alpha), format_of(out_dtype or a.dtype))
 
 
 def addbmm(chip: Chip, addend: Array, a: Array, b: Array, **factors: Any) -> Array:
@@ -117,46 +122,3 @@ def int_mm(chip: Chip, a: Array, b: Array) -> Array:
     if (a.ndim, b.ndim, a.itemsize, b.itemsize) != (2, 2, 1, 1) or format_of(a.dtype).is_float:
         raise InputError(f"it takes two matrices of int8, not {type_of(a)} and {type_of(b)}")
     return chip.run("matmul", a, b)
-
-
-def scaled_mm(
-    chip: Chip,
-    a: Array,
-    b: Array,
-    scale_a: Array,
-    scale_b: Array,
-    bias: Array | None = None,
-    scale_result: Array | None = None,
-    out_dtype: Any = None,
-    use_fast_accum: bool = False,
-) -> Array:
-    if format_of(scale_a.dtype) in (E8M0, E4M3):
-        raise UnsupportedError("PyTorch's swizzled block scales are not read. emu.scaled_matmul takes plain ones")
-    promote_every, form = None if use_fast_accum else _PROMOTION, format_of(out_dtype or a.dtype)
-    y = chip.run("scaled_matmul", a, b, scale_a, scale_b, promote_every=promote_every)
-    y = y if bias is None else _with_addend(y, bias, 1, 1)
-    if form.bits > 8:
-        return converted(y, form)
-    return np.asarray(
-        ops.cast(y if scale_result is None else ops.mul(y, scale_result.reshape(())), form, saturate=True)
-    )
-
-
-def scaled_mm_v2(
-    chip: Chip,
-    a: Array,
-    b: Array,
-    scale_a: list[Array],
-    recipe_a: list[int],
-    swizzle_a: list[int],
-    scale_b: list[Array],
-    recipe_b: list[int],
-    swizzle_b: list[int],
-    bias: Array | None,
-    out_dtype: Any,
-    contraction_dim: Any = (),
-    use_fast_accum: bool = False,
-) -> Array:
-    if [*recipe_a, *recipe_b] not in ([0, 0], [1, 1]) or any((*swizzle_a, *swizzle_b)) or contraction_dim:
-        raise UnsupportedError("only tensor-wise and row-wise scales are read here. torch._scaled_mm takes blocks too")
-    return scaled_mm(chip, a, b, scale_a[0], scale_b[0], bias, None, out_dtype, use_fast_accum)
