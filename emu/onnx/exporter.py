@@ -173,12 +173,16 @@ def _parameters(op: _Step, form: Format, axis: int) -> tuple[str, str, dict[str,
     return scale, zero_point, {"axis": axis, "block_size": op.group or 0}
 
 
+def _known(given: TensorType) -> list[int]:
+    """Its lengths. One that is still a name counts as 1: such a graph is only asked whether it can be written."""
+    return [length if isinstance(length, int) else 1 for length in given.shape]
+
+
 def _quantize(op: _Step) -> Any:
     scale, zero_point, layout = _parameters(op, op.dtype, op.axis)
-    code = helper.np_dtype_to_tensor_dtype(op.dtype.dtype)
-    return op(
-        "QuantizeLinear", op.cast(op.x, F32), scale, zero_point, output_dtype=code, saturate=int(op.saturate), **layout
-    )
+    # A zero point gives the type. ONNX Runtime turns int8 into uint8, and then trips over an `output_dtype`.
+    zero_point = zero_point or op.constant(np.zeros(_known(op.types["scale"]) if layout else ()), op.dtype.dtype)
+    return op("QuantizeLinear", op.cast(op.x, F32), scale, zero_point, saturate=int(op.saturate), **layout)
 
 
 def _dequantized(op: _Step, slot: str, axis: int) -> Any:

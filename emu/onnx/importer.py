@@ -1,6 +1,7 @@
 """From an ONNX graph to a kernel. `operators` has a function for each operator, and the rest are expanded."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,12 +15,18 @@ from emu.kernels.graph import Kernel, is_name
 from emu.kernels.trace import Symbol
 from emu.kernels.types import TensorType
 from emu.onnx.files import array_of, format_of_code
-from emu.onnx.operators import OPERATORS
-from emu.onnx.operators.table import Call, NeedsLengthsError
+from emu.onnx.operators import OPERATORS, RUNTIME_OPERATORS
+from emu.onnx.operators.table import Call, Handler, NeedsLengthsError
 
 OLDEST_OPSET = 11
 MAX_FUNCTION_DEPTH = 32
 MAX_EXPANDED_NODES = 200_000
+
+# From opset 7 to 11 these only gained types, negative axes or optional attributes, so the older forms are read too.
+_ONLY_EXTENDED = re.compile(
+    r"Reduce\w+|Arg(Max|Min)|Conv(Transpose)?|(Max|Average)Pool|(Log)?Softmax|(Uns|S)queeze|PRelu|Gemm|MatMul|Concat"
+    r"|Flatten|Gather|Split|Equal|Greater|Less|Constant|Cast|Max|Min|Sum"
+)
 
 
 def import_model(model: Any) -> Kernel:
@@ -58,11 +65,9 @@ def _check_operators(model: Any) -> None:
     lacking: dict[str, list[str]] = {}
     for node in (node for owner in (model.graph, *model.functions) for node in owner.node):
         schema = _schema(node, opset)
-        is_known = schema and (
-            node.op_type in OPERATORS or schema.has_function or schema.has_context_dependent_function
-        )
+        is_known = _handler(node, schema) or (schema and (schema.has_function or schema.has_context_dependent_function))
         if not is_known and (node.domain, node.op_type) not in own:
-            lacking.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(repr(_label(node)))
+            lacking.setdefault(_full_name(node), []).append(repr(_label(node)))
     if lacking:
         lines = [
             f"  {name}: {', '.join(nodes[:8])}{f' and {len(nodes) - 8} more' * (len(nodes) > 8)}"
@@ -88,7 +93,18 @@ def _check_expansion(model: Any) -> None:
 
 def _is_same_in_oldest(node: Any, opset: int) -> bool:
     schema = _schema(node, OLDEST_OPSET)
-    return bool(schema and schema.since_version <= opset) or node.domain not in ("", "ai.onnx")
+    is_extended = opset >= 7 and _ONLY_EXTENDED.fullmatch(node.op_type)
+    is_standard = node.domain in ("", "ai.onnx")
+    return not is_standard or bool(is_extended or (schema and schema.since_version <= opset))
+
+
+def _full_name(node: Any) -> str:
+    return f"{node.domain.removeprefix('ai.onnx')}.{node.op_type}".lstrip(".")
+
+
+def _handler(node: Any, schema: Any) -> Handler | None:
+    """A standard operator needs a schema at the model's opset. ONNX Runtime's own have none."""
+    return OPERATORS.get(node.op_type) if schema else RUNTIME_OPERATORS.get(_full_name(node))
 
 
 def _label(node: Any) -> str:
@@ -159,7 +175,7 @@ def _import_node(
         if found := outer.get(item.ref_attr_name) if item.ref_attr_name else item:
             attributes[item.name] = found
     results = None
-    if schema and (handler := OPERATORS.get(node.op_type)):
+    if (schema or not function) and (handler := _handler(node, schema)):
         call = Call(builder, {key: _attribute(item) for key, item in attributes.items()}, opset, len(node.output))
         try:
             results = handler(call, *operands)

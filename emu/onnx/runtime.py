@@ -11,9 +11,8 @@ import numpy as np
 import onnx
 
 from emu.backends.base import Backend
-from emu.dtypes.files.raw import stored_size
-from emu.dtypes.formats import Array, format_of
-from emu.dtypes.packing import pack_nibbles, unpack_nibbles
+from emu.dtypes.formats import Array
+from emu.dtypes.packing import from_bytes, packed_size, to_bytes
 from emu.errors import UnsupportedError, install_hint
 from emu.host.cpu import cpu_name
 from emu.host.threads import thread_count
@@ -100,11 +99,7 @@ class OnnxRuntimeBackend(Backend):
         else:
             self._graph, model = "exported from the kernel", export(kernel, kernel.types_for(inputs))
             feeds = {entry.name: inputs[name] for entry, name in zip(model.graph.input, kernel.inputs, strict=True)}
-        stored = {
-            name: np.array(pack_nibbles(x.reshape(-1)) if format_of(x.dtype).bits == 4 else x, order="C")
-            for name, x in feeds.items()
-        }
-        values = {name: _to_runtime(runtime, x, stored[name]) for name, x in feeds.items()}
+        values = {name: _to_runtime(runtime, x) for name, x in feeds.items()}
         session, start = self.session(model), time.perf_counter()
         results = session.run_with_ort_values([entry.name for entry in model.graph.output], values)
         self._seconds = time.perf_counter() - start
@@ -149,9 +144,10 @@ def _as_imported(kernel: Kernel) -> Any:
     return model
 
 
-def _to_runtime(runtime: Any, x: Array, stored: Array) -> Any:
+def _to_runtime(runtime: Any, x: Array) -> Any:
     """Its own conversion knows no narrow types, so the bytes are copied in."""
     value = runtime.OrtValue.ortvalue_from_shape_and_type(x.shape, onnx.helper.np_dtype_to_tensor_dtype(x.dtype))
+    stored = to_bytes(x)
     if stored.size:
         ctypes.memmove(value.data_ptr(), stored.ctypes.data, stored.nbytes)
     return value
@@ -159,8 +155,6 @@ def _to_runtime(runtime: Any, x: Array, stored: Array) -> Any:
 
 def _from_runtime(value: Any) -> Array:
     form, shape = format_of_code(value.element_type()), tuple(value.shape())
-    count = int(np.prod(shape))
-    data = np.frombuffer(
-        ctypes.string_at(value.data_ptr(), stored_size(form, count)) if count else b"", np.uint8
-    ).copy()
-    return (unpack_nibbles(data, form, count) if form.bits == 4 else data.view(form.dtype)).reshape(shape)
+    size = packed_size(form, int(np.prod(shape)))
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return from_bytes(np.frombuffer(data, np.uint8).copy(), form, shape)

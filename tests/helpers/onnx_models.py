@@ -1,5 +1,7 @@
 """Small ONNX models, and MiniLM."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 
@@ -30,3 +32,16 @@ def tokens(batch=1, length=24):
     mask = np.ones_like(ids)
     mask[0, -3:] = 0
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def runtime_outputs(model, inputs):
+    """From ONNX Runtime's CPU provider, which runs each node as it stands."""
+    from emu.onnx.runtime import load_runtime
+
+    if not importlib.util.find_spec("onnxruntime"):  # Importing it here would leave its telemetry on.
+        pytest.skip("it needs onnxruntime")
+    runtime = load_runtime()
+    settings = runtime.SessionOptions()
+    settings.graph_optimization_level, settings.log_severity_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
+    session = runtime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
+    return dict(zip([entry.name for entry in session.get_outputs()], session.run(None, inputs), strict=True))

@@ -48,6 +48,7 @@ OPERATORS.update(
     Gelu=lambda call, x: ops.gelu(x, approximate=call.get("approximate")),
     Clip=lambda call, x, low=None, high=None: x if low is None and high is None else ops.clip(x, low, high),
     LeakyRelu=lambda call, x: ops.where(x < 0, x * call.get("alpha"), x),
+    PRelu=lambda call, x, slope: ops.where(x < 0, x * slope, x),
     HardSigmoid=lambda call, x: ops.clip(x * call.get("alpha") + call.get("beta"), 0, 1),
 )
 

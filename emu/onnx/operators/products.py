@@ -57,6 +57,40 @@ def _conv(call: Call, x: Any, w: Any, bias: Any = None) -> Any:
     return as_type(total if bias is None else total + along_channels(as_type(bias, total.format), x.ndim), x.format)
 
 
+def _transposed_pads(call: Call, full_lengths: list[int], x_lengths: list[int], strides: list[int]) -> list[int]:
+    """What ConvTranspose takes off each side of its full result."""
+    mode, rank = call.get("auto_pad"), len(strides)
+    wanted = (call.get("output_shape") or [])[-rank:]
+    if not wanted and mode in ("SAME_UPPER", "SAME_LOWER"):
+        wanted = [length * stride for length, stride in zip(x_lengths, strides, strict=True)]
+    if not wanted:
+        return list(call.get("pads") or [0] * 2 * rank)
+    totals = [full - length for full, length in zip(full_lengths, wanted, strict=True)]
+    befores = [(max(total, 0) + (mode != "SAME_UPPER")) // 2 for total in totals]
+    return befores + [total - before for total, before in zip(totals, befores, strict=True)]
+
+
+@operator("ConvTranspose")
+def _conv_transpose(call: Call, x: Any, w: Any, bias: Any = None) -> Any:
+    """x is spread out among zeros, and meets the reversed filters."""
+    (channels, per_group, *window), x_lengths, groups = lengths(w), lengths(x, slice(2, None)), call.get("group")
+    rank = len(window)
+    strides, dilations = (call.get(key) or [1] * rank for key in ("strides", "dilations"))
+    reaches = [(size - 1) * dilation for size, dilation in zip(window, dilations, strict=True)]
+    extras = call.get("output_padding") or [0] * rank
+    full = [(x_lengths[at] - 1) * strides[at] + 1 + reaches[at] + extras[at] for at in range(rank)]
+    pads = _transposed_pads(call, full, x_lengths, strides)
+    for at, length in enumerate(x_lengths):
+        source, offset = np.divmod(np.arange(pads[at] - reaches[at], full[at] - pads[rank + at]), strides[at])
+        places = np.where((offset == 0) & (source >= 0) & (source < length), source, length)
+        x = ops.gather(ops.pad(x, after=1, axis=at + 2), places, axis=at + 2)
+        w = ops.slice(w, step=-1, axis=at + 2)
+    by_group = ops.transpose(ops.reshape(w, [groups, channels // groups, per_group, -1]), [0, 2, 1, 3])
+    filters = ops.reshape(by_group, [groups * per_group, channels // groups, *window])
+    total = ops.conv(x, filters, groups=groups, dilations=dilations)
+    return as_type(total if bias is None else total + along_channels(as_type(bias, total.format), x.ndim), x.format)
+
+
 def _to_whole_windows(call: Call, x: Any, found: Geometry, original: Geometry) -> Geometry:
     """With `ceil_mode`, a last window may reach beyond the padding, if it starts before it."""
     if not call.get("ceil_mode") or call.get("auto_pad") != "NOTSET":

@@ -1,6 +1,6 @@
 """Quantisation, and the integer products."""
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import numpy as np
 from emu.dtypes.formats import F32, UINT8
 from emu.kernels.registry import ops
 from emu.kernels.types import element_count
-from emu.kernels.zero_points import corrected, integer_matmul
+from emu.kernels.zero_points import integer_conv, integer_matmul
 from emu.onnx.files import format_of_code
-from emu.onnx.operators.products import geometry, settings_of, with_padding
+from emu.onnx.operators.products import geometry
 from emu.onnx.operators.table import Call, along_channels, as_type, lengths, operator
 
 
@@ -67,7 +67,7 @@ def _per_row(given: Any) -> Any:
 
 
 @operator("MatMulInteger")
-def _matmul_integer(call: Call, a: Any, b: Any, a_zero: Any = None, b_zero: Any = None) -> Any:
+def matmul_integer(call: Call, a: Any, b: Any, a_zero: Any = None, b_zero: Any = None) -> Any:
     left, right = (ops.expand_dims(x, axis) if x.ndim == 1 else x for x, axis in ((a, 0), (b, 1)))
     total = integer_matmul(left, right, _per_row(a_zero), b_zero)
     return ops.squeeze(total, added) if (added := [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)) else total
@@ -75,20 +75,12 @@ def _matmul_integer(call: Call, a: Any, b: Any, a_zero: Any = None, b_zero: Any 
 
 @operator("ConvInteger")
 def _conv_integer(call: Call, x: Any, w: Any, x_zero: Any = None, w_zero: Any = None) -> Any:
-    x_zero = None if x_zero is None else ops.reshape(x_zero, [])
-    x, found = with_padding(x, geometry(call, x, lengths(w, slice(2, None))), x_zero)
-    settings = {"groups": call.get("group"), **settings_of(found)}
-    return corrected(
-        ops.conv(x, w, **settings),
-        lambda: ops.conv(x, ops.broadcast_to(np.ones((), w.dtype), lengths(w)), **settings),
-        lambda: along_channels(ops.sum(w, list(range(1, w.ndim))), w.ndim),
-        lambda: math.prod(lengths(w)[1:]),
-        x_zero,
-        None if w_zero is None else along_channels(w_zero, w.ndim),
-    )
+    found = geometry(call, x, lengths(w)[2:])
+    conv = functools.partial(ops.conv, groups=call.get("group"), strides=found.strides, dilations=found.dilations)
+    return integer_conv(x, w, x_zero, w_zero, conv, found.pads)
 
 
-def _requantized(total: Any, a_scale: Any, b_scale: Any, scale: Any, zero_point: Any) -> Any:
+def requantized(total: Any, a_scale: Any, b_scale: Any, scale: Any, zero_point: Any) -> Any:
     factor = as_type(a_scale, F32) * as_type(b_scale, F32) / as_type(scale, F32)
     return ops.quantize(as_type(total, F32) * factor, 1.0, zero_point, dtype=zero_point.format)
 
@@ -100,8 +92,8 @@ def _qlinear_matmul(
     if a.format.is_float:
         total = ops.matmul(as_type(a, F32) - as_type(_per_row(a_zero), F32), as_type(b, F32) - as_type(b_zero, F32))
     else:
-        total = _matmul_integer(call, a, b, a_zero, b_zero)
-    return _requantized(total, _per_row(a_scale), b_scale, *result)
+        total = matmul_integer(call, a, b, a_zero, b_zero)
+    return requantized(total, _per_row(a_scale), b_scale, *result)
 
 
 @operator("QLinearConv")
@@ -109,4 +101,4 @@ def _qlinear_conv(call: Call, x: Any, x_scale: Any, x_zero: Any, w: Any, w_scale
     total = _conv_integer(call, x, w, x_zero, w_zero)
     if len(rest) > 2 and rest[2] is not None:
         total = total + along_channels(rest[2], x.ndim)
-    return _requantized(total, x_scale, along_channels(w_scale, x.ndim), *rest[:2])
+    return requantized(total, x_scale, along_channels(w_scale, x.ndim), *rest[:2])

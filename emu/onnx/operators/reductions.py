@@ -30,12 +30,29 @@ def _sum_of_squares(x: Any, *rest: Any, **options: Any) -> Any:
     return ops.sum((wide := _wide(x)) * wide, *rest, **options)
 
 
+def _log_of_sum(x: Any, *rest: Any, **options: Any) -> Any:
+    total = as_type(ops.sum(x, *rest, **options), x.format)
+    return ops.log(total if x.format.is_float else _real(total))
+
+
+def _log_sum_exp(x: Any, axes: list[int] | None, keepdims: bool) -> Any:
+    """In float64. Where even that would overflow or vanish, the greatest element is taken out first."""
+    wide = as_type(x, F64)
+    greatest = ops.max(wide, axes, keepdims=True)
+    shift = ops.where(ops.logical_and(abs(greatest) > 500, abs(greatest) < math.inf), greatest, 0)
+    total = ops.log(ops.sum(ops.exp(wide - shift), axes, keepdims=True)) + shift
+    return total if keepdims else ops.squeeze(total, list(range(x.ndim)) if axes is None else axes)
+
+
 _REDUCTIONS: dict[str, Handler] = {
     "Sum": ops.sum,
     "Prod": ops.prod,
     "Max": ops.max,
     "Min": ops.min,
     "Mean": lambda x, *rest, **options: ops.mean(x if x.format.is_float else _real(x), *rest, **options),
+    "L1": lambda x, *rest, **options: ops.sum(abs(x), *rest, **options),
+    "LogSum": _log_of_sum,
+    "LogSumExp": _log_sum_exp,
     "SumSquare": _sum_of_squares,
     "L2": lambda x, *rest, **options: ops.sqrt(_sum_of_squares(_real(x), *rest, **options)),
 }

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.dtypes.formats import Array, Format
+from emu.errors import UnsupportedError
 from emu.kernels.building import Builder
 from emu.kernels.registry import ops
 
 Handler = Callable[..., Any]
 
 OPERATORS: dict[str, Handler] = {}
+RUNTIME_OPERATORS: dict[str, Handler] = {}  # ONNX Runtime's own, each with its domain.
 
 
 class NeedsLengthsError(Exception):
@@ -29,6 +31,9 @@ class Call(NamedTuple):
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
+
+    def with_defaults(self, **defaults: Any) -> "Call":
+        return self._replace(attributes=defaults | self.attributes)
 
     def value(self, x: Any) -> Array:
         return self.builder.value(x)
@@ -47,6 +52,23 @@ def operator(*names: str) -> Callable[[Handler], Handler]:
         return handler
 
     return enrol
+
+
+def microsoft(*names: str) -> Callable[[Handler], Handler]:
+    """For ONNX Runtime's domain. No schema gives these their attributes' defaults, so each function does."""
+
+    def enrol(handler: Handler) -> Handler:
+        RUNTIME_OPERATORS.update({f"com.microsoft.{name}": handler for name in names})
+        return handler
+
+    return enrol
+
+
+def refuse(**features: Any) -> None:
+    """Refuses a node that has any of these inputs, or has one of these attributes set."""
+    for name, given in features.items():
+        if given is not None and not (isinstance(given, int | float) and given == 0):
+            raise UnsupportedError(f"its {name} is not imported")
 
 
 def lengths(x: Any, axes: slice = slice(None)) -> list[int]:

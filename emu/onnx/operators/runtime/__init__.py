@@ -1,0 +1,1 @@
+"""The operators that ONNX Runtime's optimiser and quantisers write."""
