@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from emu import testing as testing
     from emu.backends.base import Backend as Backend
     from emu.backends.running import run as run
+    from emu.check.accuracy import accuracy as accuracy
     from emu.check.comparing import assert_matches as assert_matches
     from emu.check.comparing import compare as compare
     from emu.check.explain import explain as explain
@@ -37,6 +38,7 @@ _HOMES = {
     "EmuError": "errors",
     "Kernel": "kernels.graph",
     "Target": "isa.target",
+    "accuracy": "check.accuracy",
     "assert_matches": "check.comparing",
     "compare": "check.comparing",
     "device": "standin.device",

@@ -27,6 +27,7 @@ class Step(NamedTuple):
     greatest: float
     error: float  # The greatest, as a share of the greatest true magnitude. It includes that of the ops before.
     event: str | None
+    clipped: float  # The share of the elements that a cast in it clamped to the end of a range.
 
 
 def _has_infinity(*arrays: Array) -> bool:
@@ -37,16 +38,30 @@ def _has_nan(*arrays: Array) -> bool:
     return any((form := format_of(x.dtype)).is_float and form.is_nan(x).any() for x in arrays)
 
 
+def _clipped_share(x: Array, form: Format) -> float:
+    """Of the elements that are further beyond the format's range than rounding alone would move them."""
+    if form.kind == "bool" or not form.has_zero or not x.size:
+        return 0.0
+    values = as_float64(x)
+    return (
+        np.count_nonzero((values > form.largest + form.top_half_step) | (values < form.least - form.top_half_step))
+        / x.size
+    )
+
+
 class _WatchfulMachine(TunedMachine):
     """It sees an overflow that an op's result hides, as a norm's zeros do."""
 
     overflowed = False
+    clipped = 0.0
 
     def _watched(self, result: Array, *operands: Array) -> Array:
         self.overflowed |= _has_infinity(result) and not _has_infinity(*operands)
         return result
 
     def cast(self, x: Array, form: Format, mode: CastMode = NEAREST) -> Array:
+        if mode.saturate or form.kind == "int" or form.specials == "none":
+            self.clipped = max(self.clipped, _clipped_share(x, form))
         return self._watched(super().cast(x, form, mode), x)
 
     def apply(self, formula: Formula, form: Format, *operands: Array, reuse: bool = False) -> Array:
@@ -73,7 +88,7 @@ def trace_ops(kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> li
     def step(node: Node, traced: dict[str, Any]) -> list[_Traced]:
         args = node.op.map_tensors(traced, lambda value: value.actual)
         operands = flattened(node.op.with_numbers(args))
-        machine.overflowed = False
+        machine.overflowed, machine.clipped = False, 0.0
         results = node.op.evaluate(machine, args, node.options)
         try:
             truths = ideal_step(ideal, node, node.op.map_tensors(traced, lambda value: value.true))
@@ -81,7 +96,8 @@ def trace_ops(kernel: Kernel, inputs: Mapping[str, Array], target: Target) -> li
             truths = results
         for name, x, truth in zip(node.names, results, truths, strict=True):
             measures = _measures(as_float64(x), as_float64(truth))
-            steps.append(Step(name, node.op.name, str(type_of(x)), *measures, _event(x, operands, machine.overflowed)))
+            event = _event(x, operands, machine.overflowed)
+            steps.append(Step(name, node.op.name, str(type_of(x)), *measures, event, machine.clipped))
         return list(map(_Traced, results, truths))
 
     require_memory(kernel, inputs)
@@ -117,4 +133,16 @@ def findings(steps: list[Step]) -> list[str]:
         first = next((step for step in steps if word in (step.event or "")), None)
         place = first and f"{'inside' if first.event == 'overflow inside' else 'at'} {first.name!r} ({first.op})"
         lines.append(f"the first {label} arises {place}" if first else f"no {label} arises")
+    if clipping := [step for step in steps if step.clipped]:
+        most = max(clipping, key=lambda step: step.clipped)
+        lines.append(
+            f"{len(clipping):,} value(s) are clipped; {most.name!r} ({most.op}) most, in {most.clipped:.2%} of it"
+        )
+    else:
+        lines.append("nothing is clipped")
+    if steps:
+        worst = max(steps, key=lambda step: step.error)
+        lines.append(
+            f"the greatest error of {len(steps):,} values is {worst.error:.4g}, at {worst.name!r} ({worst.op})"
+        )
     return lines

@@ -166,6 +166,24 @@ def lower(
 
 
 @app.command()
+@spreading
+def accuracy(
+    source: KernelOptions,
+    target: Targets,
+    precision: Annotated[
+        list[str],
+        Option(metavar="P...", help="f32, tf32, bf16, f16, fp8, int8, fp8-block, int4, mxfp8, mxfp4 or nvfp4."),
+    ],
+    out: Annotated[str | None, Option(metavar="FILE", help="Write the report, as .html or .json.")] = None,
+    json: Json = False,
+) -> None:
+    """Measure how much accuracy a model loses on each chip and at each precision, and in which layers."""
+    from emu.cli.accuracy import accuracy
+
+    accuracy(source, target, precision, out, json)
+
+
+@app.command()
 def compare(
     actual: Annotated[str, Argument(metavar="ACTUAL", help="FILE, or FILE:DTYPE:SHAPE for a raw dump.")],
     expected: Annotated[str, Argument(metavar="EXPECTED", help="Likewise.")],

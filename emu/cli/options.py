@@ -31,7 +31,7 @@ Passes = Annotated[
     Option(
         "--pass",
         metavar="NAME...",
-        help="legalize, to-f16, to-bf16, to-tf32, fold-qdq, ocp-to-fnuz or fuse-scale-softmax.",
+        help="legalize, to-f16, to-bf16, to-tf32, to-fp8 and its kin, fold-qdq, ocp-to-fnuz or fuse-scale-softmax.",
     ),
 ]
 Outputs = Annotated[

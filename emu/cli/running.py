@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from emu.backends.running import check_support, run_backend
+from emu.check.accuracy.outputs import relative_error
 from emu.check.comparing import compare
 from emu.check.evidence import evidence_lines
 from emu.check.pair import as_float64
@@ -25,6 +26,7 @@ from emu.isa.target_file import find_target
 from emu.kernels.evaluate import products_of
 from emu.kernels.types import TensorType, type_of
 from emu.kernels.writing import hash_of_tensors
+from emu.passes.quantized import fold_hints
 
 _PREVIEW = 6
 
@@ -96,13 +98,16 @@ def run(
     traces = [trace_ops(kernel, job.inputs, target) for target, kernel in kernels.items() if trace]
     for found, steps in zip(runs, traces, strict=False):
         found["trace"] = {"ops": [step._asdict() for step in steps], "findings": findings(steps)}
+    hints = [hint for target, kernel in kernels.items() for hint in fold_hints(kernel, target)]
     file_names = [str(path) for files, _, _ in written for path in files]
     if as_json:
-        terminal.show_json({"runs": runs, "generated": job.generated, "seed": job.seed, "files": file_names})
+        terminal.show_json(
+            {"runs": runs, "generated": job.generated, "seed": job.seed, "files": file_names, "hints": hints}
+        )
     else:
         lines = _one_target(runs[0]) if len(runs) == 1 else _several_targets(runs)
         traced = [line for found in runs if trace for line in _trace(found)]
-        terminal.show(*traced, *lines, *job.notes(), *(f"wrote {name}" for name in file_names))
+        terminal.show(*traced, *lines, *hints, *job.notes(), *(f"wrote {name}" for name in file_names))
 
 
 def _files_for(path: Path, names: list[str]) -> dict[Path, list[str]]:
@@ -136,6 +141,7 @@ def _summary(x: Array, first: Array) -> dict[str, Any]:
         "infinities": int(np.isinf(values).sum()),
         "differing_from_first": difference.differing,
         "max_ulp_from_first": difference.max_ulp,
+        "relative_error_from_first": relative_error(values, as_float64(first)) if difference.differing else 0.0,
     }
 
 
@@ -146,12 +152,12 @@ def _trace(found: dict[str, Any]) -> list[str]:
             step["op"],
             step["type"],
             *(f"{step[key]:.4g}" for key in ("least", "greatest", "error")),
-            step["event"] or "",
+            step["event"] or (f"clips {step['clipped']:.2%}" if step["clipped"] else ""),
         ]
         for step in found["trace"]["ops"]
     ]
     header = [f"value on {found['target']}", "op", "type", "least", "greatest", "error against float64", ""]
-    return [*terminal.table(header, rows), "", *found["trace"]["findings"], ""]
+    return [*found["trace"]["findings"], "", *terminal.table(header, rows), ""]
 
 
 def _title(name: str, summary: dict[str, Any]) -> str:
@@ -192,9 +198,19 @@ def _several_targets(runs: list[dict[str, Any]]) -> list[str]:
                 found["evidence"],
                 own["differing_from_first"],
                 own["max_ulp_from_first"],
+                f"{own['relative_error_from_first']:.2g}",
             ]
             rows.append([*row, own["sha256"][:12], "" if twin == found["target"] else twin])
-        header = ["target", "instruction", "evidence", f"differ from {first}", "max ulp", "hash", "same bits as"]
+        header = [
+            "target",
+            "instruction",
+            "evidence",
+            f"differ from {first}",
+            "max ulp",
+            "relative error",
+            "hash",
+            "same bits as",
+        ]
         lines += [
             f"{_title(name, summary)}, {int(np.prod(summary['shape'])):,} elements",
             *terminal.table(header, rows),
