@@ -45,7 +45,9 @@ def main() -> None:
         plant_an_outlier(model)
     tokens = AutoTokenizer.from_pretrained(MODEL)(TEXT, return_tensors="pt").input_ids
     inputs = {"input_ids": tokens, "labels": tokens, "use_cache": False}  # With labels, it returns its loss too.
-    report = emu.accuracy(model, inputs, targets=["h100", "b200", "mi300x"], precisions=["bf16", "fp8", "int8", "nvfp4"])
+    report = emu.accuracy(
+        model, inputs, targets=["h100", "b200", "mi300x"], precisions=["bf16", "fp8", "int8", "nvfp4"]
+    )
     print(report, f"\nPerplexity over {tokens.numel()} tokens:", sep="\n")
     for run in report.to_json()["runs"]:
         loss = run["outputs"].get("loss")

@@ -80,11 +80,17 @@ def forms(source: Path, inputs: Tensors, folder: Path, *, is_bert: bool) -> Iter
 
     yield "optimised", optimised(source, "optimised.onnx")
     recent = onnx.version_converter.convert_version(onnx.load(source), 17)  # Scales for each channel need opset 13.
-    options = {"per_channel": True, "reduce_range": True, "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
+    options = {
+        "per_channel": True,
+        "reduce_range": True,
+        "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT},
+    }
     for name, activations in (("QOperator", "QUInt8"), ("QDQ", "QInt8")):
         kind, path = getattr(quantization.QuantFormat, name), folder / f"{name}.onnx"
         activation_type = getattr(quantization.QuantType, activations)
-        quantization.quantize_static(copy.deepcopy(recent), path, Reader(), kind, activation_type=activation_type, **options)
+        quantization.quantize_static(
+            copy.deepcopy(recent), path, Reader(), kind, activation_type=activation_type, **options
+        )
         yield name, path
     if is_bert:
         fused = optimizer.optimize_model(str(source), "bert", num_heads=12, hidden_size=384, opt_level=0)

@@ -52,7 +52,7 @@ def _regrouped(fields: Array, old_bits: int, new_bits: int, count: int) -> Array
     """The first `count` fields of a new width, from a stream of fields of an old one. Each is held in a uint8."""
     word_bits = math.lcm(old_bits, new_bits)
     old_per_word, new_per_word = word_bits // old_bits, word_bits // new_bits
-    words = np.zeros(-(len(fields) // -old_per_word), np.uint8 if word_bits == 8 else np.uint32)
+    words: Array = np.zeros(-(len(fields) // -old_per_word), np.uint8 if word_bits == 8 else np.uint32)
     for place in range(old_per_word):
         column = fields[place::old_per_word]
         words[: len(column)] |= column.astype(words.dtype) << place * old_bits

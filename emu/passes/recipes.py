@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from emu.dtypes.formats import E2M1, E4M3, E8M0, F32, FORMATS, Array, Format
+from emu.dtypes.formats import BF16, E2M1, E4M3, E8M0, F32, FORMATS, Array, Format
 from emu.errors import InputError, UnsupportedError, brief, unknown
 from emu.isa.selection import default_accumulator, unit_for
 from emu.isa.target import Target
@@ -136,7 +136,9 @@ class _WeightsAlone(Recipe):
 
     def weights(self, w: Array) -> Quantized:
         scales = _scales(ops.max(ops.abs(w).reshape(len(w), -1, BLOCK), -1), self.element)
-        return _quantized(w, scales, self.element, BLOCK)
+        steps = BF16 if w.dtype == BF16.dtype else F32  # torchao rounds the reciprocal and the product to bf16.
+        scaled = ops.mul(ops.cast(w, steps), np.repeat(ops.cast(ops.div(1, scales), steps), BLOCK, 1))
+        return Quantized(ops.quantize(scaled, 1.0, dtype=self.element), scales, BLOCK)
 
     def product(self, multiply: Multiply, x: Quantized, w: Quantized) -> Tensor:
         return multiply(

@@ -121,7 +121,7 @@ def _row_parts(name: str, scale: Array, matrices: list[Array], whole: Array, has
 
 def _swizzled_parts(name: str, scale: Array, matrices: list[Array], whole: Array, has_same_rank: bool) -> list[Array]:
     """Each group's scales are swizzled on their own. A buffer that is cut by offsets may have room to spare."""
-    sizes = [scaled.swizzled_size(*x.shape, scaled.group_length(scale)) for x in matrices]
+    sizes = [scaled.swizzled_size(len(x), x.shape[1], scaled.group_length(scale)) for x in matrices]
     require(
         scale.size == sum(sizes) or (whole.ndim == 2 and scale.size > sum(sizes)),
         f"{name} is {type_of(scale)}, but the groups need {sum(sizes)} swizzled scales",

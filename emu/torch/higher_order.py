@@ -38,8 +38,8 @@ def compiling_nothing_else(kind: type) -> Iterator[None]:
         if not (given and is_ours) or _is_tracing_an_op():
             return stock(given)
         # With fullgraph=True, Dynamo complains unless it counts a compiled frame. Below zero, it is not counting.
-        if (set_count := getattr(eval_frame, "set_fullgraph_compiled_frame_count", None)) and set_count(1) < 0:
-            set_count(-1)
+        if (set_count := getattr(eval_frame, "set_fullgraph_compiled_frame_count", None)) and set_count(-1) >= 0:
+            set_count(1)
         return None
 
     eval_frame._callback_from_stance = callback

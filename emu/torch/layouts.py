@@ -34,7 +34,9 @@ def result(name: str, args: Any, position: int, y: Any) -> Any:
 
 def _convolution_format(name: str, args: Any) -> Any:
     """It depends on which of its kernels PyTorch would choose."""
-    x, w, bias, *geometry = (*args[1:3], None, *args[4:10]) if name == "convolution_backward" else args[:9]
+    if name == "convolution_backward":
+        args = (*args[1:3], None, *args[4:10])
+    x, w, bias, *geometry = args[:9]
     backend = torch._C._select_conv_backend(x, w, bias, *geometry)
     if x.ndim == 3:
         x = x.contiguous()

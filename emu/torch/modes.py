@@ -239,7 +239,7 @@ def _attend(
         )
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.zeros_like(mask, dtype=tensors[0].dtype).masked_fill(~mask, -math.inf)
-    is_fused = layouts.is_fused_attention(*tensors, mask, is_causal, enable_gqa)
+    is_fused = layouts.is_fused_attention(tensors[0], tensors[1], tensors[2], mask, is_causal, enable_gqa)
     batch = torch.broadcast_shapes(*(x.shape[:leading] for x in tensors))
     rows = (*batch, *query.shape[leading:-1])
     q, k, v = (

@@ -96,10 +96,12 @@ def test_the_command(cli, tmp_path):
     line = "accuracy k.json --dim M=8 --target h100 a100 --precision bf16 fp8"
     assert [bool(run["unsupported"]) for run in cli(f"{line} --json")["runs"]] == [False, False, False, True]
     assert "Generated inputs have none of real data's outliers" in cli(f"{line} --out r.json")
-    stored, sample = (json.loads(path.read_text()) for path in (tmp_path / "r.json", ROOT / "tests/samples/accuracy-v1.json"))
+    stored, sample = (
+        json.loads(path.read_text()) for path in (tmp_path / "r.json", ROOT / "tests/samples/accuracy-v1.json")
+    )
     assert keys_of(sample) <= keys_of(stored)
     assert "r.txt" in cli(f"{line} --out r.txt", 2)
-    assert "nothing was measured" in cli("accuracy k.json --dim M=8 --target a100 --precision fp8", 3)
+    assert "nothing was measured" in cli("accuracy k.json --dim M=8 --target a100 --precision fp8", 2)
 
 
 def keys_of(value):

@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors
 from support import edgy, from_bits, same_bits, tensor
 
 import emu

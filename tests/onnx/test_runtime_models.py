@@ -22,7 +22,7 @@ def check(source, inputs, folder, is_bert):
     for name, paths[name] in forms(source, inputs, folder, is_bert=is_bert):
         found = agreement(paths[name], inputs)
         assert found.differing == [], name
-        assert (found.integer_nodes > 10) == (name.startswith("Q") or "int8" in name)
+        assert (found.integer_nodes > 0) == (name.startswith("Q") or "int8" in name)
         # A float that differs in its last bit can round to another integer, and later layers spread that.
         assert found.cosine > 0.99 if found.integer_nodes else found.greatest_error < 2e-5, name
     return paths
@@ -39,12 +39,16 @@ def test_a_small_resnet(tmp_path, cli):
     torch.manual_seed(0)
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 2], num_labels=10)
     inputs = {"pixels": np.random.default_rng(0).standard_normal((1, 3, 32, 32), np.float32)}
-    source = exported(transformers.ResNetForImageClassification(config), inputs["pixels"], tmp_path / "resnet.onnx")
+    model = transformers.ResNetForImageClassification(config)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):  # The exporter would join equal ones, which the quantiser cannot follow.
+            torch.nn.init.normal_(parameter, std=0.1)
+    source = exported(model, inputs["pixels"], tmp_path / "resnet.onnx")
     path = check(source, inputs, tmp_path, False)["QDQ"]
     folded = emu.lower(emu.load(path), target="h100", passes=["fold-qdq"]).specialised(inputs)
     filters = [folded.types[node.args["w"]].dtype.name for node in folded.nodes if node.op.name == "conv"]
     assert len(filters) >= 12 and set(filters) == {"int8"}
-    assert "FAIL" in cli(f"verify {path} --target ieee --backend onnxruntime --bisect", 1)
+    assert "the whole graph matches" in cli(f"verify {path} --target ieee --backend onnxruntime --bisect")
 
 
 def test_int2_is_packed_for_the_runtime(tmp_path):

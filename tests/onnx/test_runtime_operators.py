@@ -37,7 +37,11 @@ def both(operator, *operands, outputs="y", domain="com.microsoft", opset_of_mode
     graph = onnx.helper.make_graph(
         [node],
         "node",
-        [onnx.helper.make_tensor_value_info(names[fed], onnx.helper.np_dtype_to_tensor_dtype(first.dtype), first.shape)],
+        [
+            onnx.helper.make_tensor_value_info(
+                names[fed], onnx.helper.np_dtype_to_tensor_dtype(first.dtype), first.shape
+            )
+        ],
         [onnx.ValueInfoProto(name=name) for name in node.output if name],
         [
             onnx.numpy_helper.from_array(np.asarray(x), name)
@@ -47,7 +51,9 @@ def both(operator, *operands, outputs="y", domain="com.microsoft", opset_of_mode
     )
     opsets = [onnx.helper.make_opsetid("", opset_of_model), onnx.helper.make_opsetid("com.microsoft", 1)]
     model = onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets)
-    return list(emu.onnx.Backend.prepare(model).run([first])), list(runtime_outputs(model, {names[fed]: first}).values())
+    return list(emu.onnx.Backend.prepare(model).run([first])), list(
+        runtime_outputs(model, {names[fed]: first}).values()
+    )
 
 
 def agrees(*args, **keywords):
@@ -122,7 +128,14 @@ def test_gather_block_quantized():
     table, indices = codes(np.uint8, 20, 48, limit=16), np.array([[3, 0, 19], [7, 7, 1]])
     settings = {"gather_axis": 0, "quantize_axis": 1, "block_size": 16, "fed": 1}
     for narrow in (ml_dtypes.uint4, ml_dtypes.int4):
-        agrees("GatherBlockQuantized", table.view(narrow), indices, scale(20, 3), codes(narrow, 20, 3, limit=16), **settings)
+        agrees(
+            "GatherBlockQuantized",
+            table.view(narrow),
+            indices,
+            scale(20, 3),
+            codes(narrow, 20, 3, limit=16),
+            **settings,
+        )
     agrees("GatherBlockQuantized", codes(np.uint8, 20, 24), indices, scale(20, 3), **settings)
 
 

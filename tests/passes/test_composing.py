@@ -36,7 +36,9 @@ def test_a_recipe_however_the_product_is_written(recipe, tmp_path):
         lambda x: emu.matmul(x, w.T.copy(), transpose_b=True),
         lambda x: emu.transpose(emu.matmul(w, x, transpose_a=True, transpose_b=True)),
     ]
-    kernels = [lowered(emu.kernel(x=("f32", ["M", 256]))(lambda x, f=f: {"y": f(x)}), f"to-{recipe}") for f in spellings]
+    kernels = [
+        lowered(emu.kernel(x=("f32", ["M", 256]))(lambda x, f=f: {"y": f(x)}), f"to-{recipe}") for f in spellings
+    ]
     kernels[0].save(tmp_path / "k.json")
     y = run(emu.load(tmp_path / "k.json"), x)
     assert RECIPES[recipe] / 4 < np.linalg.norm(y - x @ w) / np.linalg.norm(x @ w) < RECIPES[recipe]
@@ -55,9 +57,10 @@ def quantized_model(rng, element, is_convolution):
     def body(x):
         for _ in range(2):
             scale = np.float32(size / largest)
+            x = emu.expand_dims(x, 2) if is_convolution else x
             x = emu.dequantize(emu.quantize(x, scale, zero_point, dtype=element), scale, zero_point)
             weights = emu.dequantize(emu.reshape(w, [128, 128, 1] if is_convolution else [128, 128]), 1 / 64 / largest)
-            x = emu.squeeze(emu.conv(emu.expand_dims(x, 2), weights), 2) if is_convolution else emu.matmul(x, weights)
+            x = emu.squeeze(emu.conv(x, weights), 2) if is_convolution else emu.matmul(x, weights)
         return {"y": emu.matmul(x, last)}
 
     return emu.kernel(x=("f32", [2, 128]))(body), rng.uniform(0, size, (2, 128)).astype(np.float32)

@@ -21,7 +21,7 @@ def on_h100(a, b):
     return emu.matmul(a, b, target="h100").to(a.dtype)
 
 
-@pytest.mark.parametrize("ranks", itertools.product((2, 3), repeat=2), ids=str)
+@pytest.mark.parametrize("ranks", list(itertools.product((2, 3), repeat=2)), ids=str)
 def test_grouped_products(ranks):
     a, b = random(*(3, 48, 2048)[-ranks[0] :]), random(*(3, 32, 2048)[-ranks[1] :]).mT
     ends = [0, 16, 16, {(2, 2): 2048, (2, 3): 48}.get(ranks, 32)]
@@ -62,7 +62,9 @@ def test_scales_for_each_128():
         a, b, rows, blocks = (x.cuda() for x in (a, b, rows, blocks))
         assert torch.equal(torch._scaled_mm(a, b, rows.t(), blocks.t(), out_dtype=torch.float32).cpu(), expected)
         kinds, padded = F.ScalingType, F.pad(blocks, (0, 1)).t()
-        y = F.scaled_mm(a, b, rows.t(), kinds.BlockWise1x128, padded, kinds.BlockWise128x128, output_dtype=torch.float32)
+        y = F.scaled_mm(
+            a, b, rows.t(), kinds.BlockWise1x128, padded, kinds.BlockWise128x128, output_dtype=torch.float32
+        )
         assert torch.equal(y.cpu(), expected)
 
 
@@ -122,7 +124,7 @@ def test_quantize_lists_the_layers_that_it_leaves_alone():
         model(random(4, 128))
     assert report.quantized == {"weights [100, 128]": 1}
     assert "NOT quantised (1): weights [8, 100]: its 100 inputs are not a multiple of 128" in str(report)
-    with pytest.raises(emu.EmuError, match="a100 has no unit for fp8. Its recipes are int8, int4"):
+    with pytest.raises(emu.EmuError, match=r"a100 has no unit for fp8\. Its recipes are int8, int4"):
         emulate("a100", quantize="fp8").__enter__()
 
 

@@ -42,7 +42,8 @@ def weighted_product(
     if target is None:
         x, w = (converted(operand, F64) for operand in operands)
         # BLAS's order of summation is far below anything that is measured here.
-        return x @ w.T if geometry is None else op(x, w, target="ieee", **options)
+        with np.errstate(all="ignore"):
+            return x @ w.T if geometry is None else op(x, w, target="ieee", **options)
     if tf32 or format_of(operands[0].dtype) != F32:
         settings = settings | {"input_precision": "tf32" if tf32 else None}
     return np.asarray(op(*operands, target=target, **options, **settings))

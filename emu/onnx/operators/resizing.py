@@ -1,6 +1,7 @@
 """Resize. Each axis in turn is a weighted sum of a few elements, in float64. Floats are rounded once at the end."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from emu.host import memory
 from emu.kernels.registry import ops
 from emu.onnx.operators.table import Call, as_type, lengths, operator
 
-_NEAREST = {
+_NEAREST: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,

@@ -135,13 +135,13 @@ def _softmax(call: Call, x: Any, x_scale: Any, x_zero: Any, scale: Any, zero: An
     axes = [axis] if call.get("opset") >= 13 else list(range(axis, x.ndim))
     count = max(math.prod(shape[at] for at in axes), 1)
     step = ops.reshape(as_type(x_scale, F64), [])
-    room = as_type(ops.log(call.constant(F32.largest, np.float32) / count), F64) - 3
-    table = ops.exp((room / step + np.arange(-255.0, 1)) * step)
-    # A power of two changes no rounding. Without it, a short row overflows in ONNX Runtime.
-    table = ops.cast(table, F32) * 2.0**-16
+    room = as_type(ops.log(call.constant(F32.largest, np.float32) / count), F64) - 5
+    table = ops.cast(ops.exp((room / step + np.arange(-255.0, 1)) * step), F32)
     parts = ops.gather(table, as_type(x, INT64) + (255 - as_type(ops.max(x, axes, keepdims=True), INT64)))
     levels = ops.round(ops.reshape(1 / scale, []), rounding="down")
-    return _quantized(call, parts * levels / ops.sum(parts, axes, keepdims=True, order="serial"), 1.0, zero, x)
+    total = ops.sum(parts, axes, keepdims=True, order="serial")
+    shares = ops.round(as_type(parts, F64) * as_type(levels, F64) / as_type(total, F64))
+    return _quantized(call, ops.cast(shares, F32), 1.0, zero, x)
 
 
 @microsoft("QGemm")
