@@ -12,7 +12,7 @@ from emu.host.routine import float_lanes
 
 SECTIONS = (
     *("gemm", "ops", "simulator", "races", "backends", "models"),
-    *("suites", "comparing", "finding", "pytorch", "device"),
+    *("suites", "comparing", "finding", "pytorch", "quantized", "device"),
 )
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import typer
 from support import ROOT
 
 import emu
+from emu.check.accuracy.report import AccuracyReport
 from emu.check.explain import Cause, Explanation
 from emu.check.report import Comparison
 from emu.check.standards import STANDARDS
@@ -25,6 +26,7 @@ MEMBERS = {
     emu.Target: "name description aliases units",
     emu.Backend: "name run run_into why_unavailable why_unsupported why_approximate device_seconds provenance",
     Comparison: "passed to_json",
+    AccuracyReport: "to_json save",
     Explanation: "verdict causes notes to_json save_picture",
     Cause: "settings kernel target",
     Finding: "passed inputs error seed examples reached to_json",
@@ -52,7 +54,9 @@ def interface():
     yield f"emu.ptx.TensorMap.__init__{signature(emu.ptx.TensorMap.__init__)}"
     yield from (f"a launch's {name}" for name in Launch._fields)
     yield from (
-        f"torch's report.{name}" for name in ("emulated", "native", "native_products") if hasattr(TorchReport(""), name)
+        f"torch's report.{name}"
+        for name in ("emulated", "native", "native_products", "quantized", "left_alone")
+        if hasattr(TorchReport(""), name)
     )
     yield from (
         f"Triton's report.{name}"

@@ -247,12 +247,21 @@ def quantize_mx(x: Tensor | float, dtype: DTypeLike, *, axis: Int = -1, group: I
 
     An element is x / scale, rounded with saturation. A group with NaN or an infinity gets a NaN scale and zeros."""
 
-def quantize_nvfp4(x: Tensor | float, tensor_scale: Tensor | float | None = None, *, axis: Int = -1, method: Literal['divide', 'reciprocal'] = 'divide') -> tuple[Result, Result]:
-    """NVFP4: e2m1 elements, and an e4m3 scale for each 16. `tensor_scale` defaults to 1.
+def quantize_nvfp4(x: Tensor | float, tensor_scale: Tensor | float | None = None, *, axis: Int = -1, method: Literal['divide', 'reciprocal', 'torchao', 'vllm'] = 'divide') -> tuple[Result, Result]:
+    """NVFP4: e2m1 elements, and an e4m3 scale for each 16. Both are rounded with saturation.
 
-    A scale is (the group's greatest magnitude / 6) / tensor_scale, and an element is x / (scale * tensor_scale). Both
-    are rounded with saturation. Under a scale of zero the elements are zeros. A group with NaN or an infinity gets a
-    NaN scale and zeros."""
+    With m a group's greatest magnitude, t the `tensor_scale` (by default 1), and s the group's rounded scale:
+
+    | `method` | The scale | An element | A group with NaN or an infinity |
+    |---|---|---|---|
+    | `divide` | m / 6 / t | x / (s * t), or 0 if s is 0 | A NaN scale, and zeros |
+    | `reciprocal` | m / 6 / t | x * (1 / (s * t)), or 0 if s is 0 | A NaN scale, and zeros |
+    | `torchao` | m / 6 / t, and at least 2^-6 | x * (1 / t / s) | An infinity saturates. NaN is as above. |
+    | `vllm` | G * (m * rcp(6)) | x * rcp(s * rcp(G)), or x * 0 if s is 0 | An infinity saturates. m passes over a NaN, which becomes 6. |
+
+    `torchao` is that library's PyTorch code as a CPU runs it. In `vllm`, rcp is `nvidia_approx`'s with flushing, and the
+    global scale G is 1 / t, taken in t's type: to state any G exactly, give t as float64. It follows the source of
+    vLLM's kernel, which we have not run on a GPU."""
 
 def relu(x: Tensor | float) -> Result:
     """maximum(x, +0): -0 gives +0, and NaN gives NaN."""

@@ -150,3 +150,4 @@ def test_a_module_with_a_planted_outlier(tmp_path):
     report.save(tmp_path / "page.html")
     page = Page((tmp_path / "page.html").read_text())
     assert name in page.texts and "svg" in page.tags and not page.tags & {"script", "link", "img"}
+    assert not any("<td" in text for text in page.texts)

@@ -74,7 +74,7 @@ def test_several_targets_are_tabulated_and_each_gets_a_file(cli):
     results = {target: emu.matmul(a, b, target=target) for target in ("h100", "b200", "a100")}
     for target, expected in results.items():
         same_bits(emu.load_tensors(f"y.{target}.npz")["y"], expected)
-    assert lines[4].split()[::6] == ["b200", "h100"]
+    assert lines[4].split()[::7] == ["b200", "h100"]
     assert lines[5].split()[3] == str((results["a100"] != results["h100"]).sum())
 
 
@@ -160,8 +160,9 @@ def test_a_targets_name_cannot_steer_the_path_or_the_terminal(cli):
 
 def test_long_work_shows_progress_on_a_terminal():
     program = """
-from emu.cli import main, terminal
-terminal._QUIET_SECONDS = 0
+from emu.cli import main
+from emu.host import progress
+progress._QUIET_SECONDS = 0
 main("run matmul --inputs a=f16:600x600 b=f16:600x600 --target h100".split())
 """
     reader, writer = pty.openpty()

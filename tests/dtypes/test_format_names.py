@@ -10,7 +10,7 @@ from emu.dtypes.formats import FORMATS
 
 @pytest.mark.parametrize("form", [form for form in FORMATS.values() if form.safetensors and form.bits != 4], ids=str)
 def test_safetensors_writes_that_name(form, tmp_path):
-    emu.save_tensors(path := tmp_path / "x.safetensors", {"x": np.zeros(2, form.dtype)})
+    emu.save_tensors(path := tmp_path / "x.safetensors", {"x": np.zeros(4, form.dtype)})
     [(_, entry)] = safetensors.deserialize(path.read_bytes())
     assert entry["dtype"] == form.safetensors
 

@@ -98,13 +98,28 @@ def test_nvfp4_follows_its_steps():
         same_bits(actual, expected)
 
 
+def test_the_method_vllm_follows_its_steps():
+    def rcp(x):
+        return emu.nvidia_approx(np.asarray(x, np.float32), "rcp")
+
+    x, global_scale = spread(np.random.default_rng(0), "bf16", (4000, 16), -4, 6).astype(np.float32), np.float32(21)
+    scales = np.minimum(global_scale * (abs(x).max(-1, keepdims=True) * rcp(6)), 448).astype(dtype("e4m3"))
+    elements = (x * rcp(scales.astype(np.float32) * rcp(global_scale))).astype(dtype("e2m1"))
+    ours = emu.quantize_nvfp4(x, np.array(1 / 21), method="vllm")
+    same_bits(ours[0], elements)
+    same_bits(ours[1], scales)
+    assert (emu.quantize_nvfp4(x, np.array(1 / 21))[0] != elements).any()
+
+
 @pytest.mark.parametrize("name", ["f32", "bf16"])
 def test_tuned_equals_the_slow_twin(name):
     rng = np.random.default_rng(1)
     x = edgy(rng, name, (12, 16))
     for rule in ("floor", "ceil", "rceil", "even"):
         on_both("quantize_mx", x, dtype="e2m3", group=2, scale_rule=rule)
-    on_both("quantize_nvfp4", np.nan_to_num(x.astype(np.float32)).astype(x.dtype), 0.5, method="reciprocal")
+    for method in ("reciprocal", "torchao", "vllm"):
+        on_both("quantize_nvfp4", np.nan_to_num(x.astype(np.float32)).astype(x.dtype), 0.5, method=method)
+        on_both("quantize_nvfp4", x, 0.37, method=method)
     on_both("quantize", x, x[0], normal(rng, "uint4", 16), dtype="uint4", method="reciprocal", rounding="nearest_away")
     on_both("dequantize", edgy(rng, "int32", (12, 16)), x[0], edgy(rng, "int32", 16))
 

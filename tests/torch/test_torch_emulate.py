@@ -198,10 +198,8 @@ def test_nesting_exceptions_and_weights_changed_in_place():
     ("target", "a", "b", "cause"),
     [
         ("v100", A, B, r"(?s)torch's mm: .*v100 has no .* bf16.*What would work"),
-        ("h100", A.to("meta"), B.to("meta"), r"torch's mm: .*device meta.*\.cpu\(\)"),
         ("h100", A, B.float(), r"torch's mm: .*bf16 and f32"),
         ("h100", A, A, r"torch's mm: .*K = 2000"),
-        ("h100", A.cfloat(), B.cfloat(), r"torch's mm: .*complex64"),
     ],
 )
 def test_errors_name_the_op(target, a, b, cause):

@@ -10,7 +10,8 @@ from typing import Any
 from emu.check.accuracy.layers import Layer, Rounded, Tally
 from emu.check.accuracy.outputs import measure_output
 from emu.check.accuracy.precisions import Precision, find_precision, precision_name
-from emu.check.accuracy.report import AccuracyReport, run_entry
+from emu.check.accuracy.report import AccuracyReport
+from emu.check.accuracy.runs import run_entry
 from emu.check.accuracy.subjects import KernelSubject, Subject
 from emu.check.pair import as_float64
 from emu.dtypes.formats import Array, format_of

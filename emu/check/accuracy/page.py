@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from emu.check.accuracy.report import Run, cells, left_alone, remarks, share
+from emu.check.accuracy.runs import Run, cells, left_alone, remarks, share
 from emu.host.text import printable
 from emu.version import __version__
 
@@ -36,6 +36,8 @@ class LogScale(NamedTuple):
 
 
 def _shown(value: Any) -> Any:
+    if hasattr(value, "__html__"):  # A macro's result, whose own values have been through here.
+        return value
     return printable(value) if isinstance(value, str) else round(value, 1) if isinstance(value, float) else value
 
 
