@@ -271,6 +271,12 @@ ACLNN = {
     "Gather": (((3, 8), (3, 2)), {"dim": 1}, "a.gather(1, b)", "f32", "int64"),
     "IndexSelect": (((3, 8), (5,)), {"dim": 1}, "a.index_select(1, b)", "f32", "int64"),
     "GatherV2": (((3, 8), (5,)), {"dim": 0}, "a[b]", "f32", "int64"),
+    "SplitTensor": (X, {"splitSections": 3, "dim": 1}, "a.split(3, 1)"),
+    "Nonzero": (X, {}, "a.nonzero()", "int8"),
+    "NonzeroV2": (X, {}, "a.nonzero().T", "int8"),
+    "MaskedSelect": (PAIR, {}, "a.masked_select(b)", "f32", "bool"),
+    "InplaceFillTensor": (((3,), ()), {}, "a.clone().fill_(b)"),
+    "InplaceFillScalar": (X, {"value": 2.5}, "a.clone().fill_(2.5)"),
     "Embedding": (((3, 8), (5, 2)), {}, "F.embedding(b, a)", "f32", "int64"),
 }
 

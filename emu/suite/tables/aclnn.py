@@ -4,16 +4,20 @@ Positional parameters are tensors. Of the others, those annotated as Scalar may 
 """
 
 from collections.abc import Callable
-from typing import Any, NewType
+from typing import Annotated, Any, NewType
 
 from emu.dtypes.formats import F32, Format, format_of
 from emu.errors import InputError, UnsupportedError, brief
+from emu.kernels.op import scalar as as_scalar
 from emu.kernels.registry import ops
 from emu.kernels.trace import Symbol
+from emu.kernels.types import broadcast
 
 Scalar = NewType("Scalar", float)
+Known = Annotated[Any, "a tensor whose values the attributes give, since a shape depends on them"]
 APIS: dict[str, Callable[..., Any]] = {}
 
+_MOST_PARTS = 4096
 _TYPE_CODES = dict(
     zip(
         (0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11, 12, 27),
@@ -195,11 +199,19 @@ def _convolution(
 ) -> Any:
     _check_math_type(input, cubeMathType)
     rank = input.ndim - 2
-    strides, pads, dilations = (_each(given, rank) for given in (stride, padding, dilation))
-    if transposed or len(pads) == 2 * rank:
-        raise UnsupportedError("transposed convolution and uneven padding are not mapped")
-    y = ops.conv(input, weight, strides=strides, pads=pads * 2, dilations=dilations, groups=groups)
+    strides, dilations = (
+        _each(given[:1] if len(set(given)) == 1 else given, rank) for given in _tuples(stride, dilation)
+    )
+    if transposed:
+        raise UnsupportedError("transposed convolution is not mapped")
+    pads = _each(padding, rank)
+    pads = pads[0::2] + pads[1::2] if len(pads) == 2 * rank else pads * 2  # aclnn gives each axis's two sides in turn.
+    y = ops.conv(input, weight, strides=strides, pads=pads, dilations=dilations, groups=groups)
     return y if bias is None else ops.add(y, ops.reshape(as_type(bias, y.format), [-1] + [1] * rank))
+
+
+def _tuples(*given: Any) -> list[tuple[Any, ...]]:
+    return [_each(one, 1) for one in given]
 
 
 def _each(given: Any, rank: int) -> tuple[Any, ...]:
@@ -294,3 +306,46 @@ def _index_select(self: Symbol, index: Symbol, *, dim: int) -> Any:
 @_api("Embedding")
 def _embedding(weight: Symbol, indices: Symbol) -> Any:
     return ops.gather(weight, indices)
+
+
+def length_along(x: Symbol, axis: int) -> int:
+    if not -x.ndim <= axis < x.ndim:
+        raise InputError(f"axis {axis} is out of range for {brief(x.shape)}")
+    length = x.shape[axis]
+    assert isinstance(length, int)  # A row gives every shape.
+    return length
+
+
+@_api("SplitTensor")
+def _split(self: Symbol, *, splitSections: int, dim: int = 0) -> Any:
+    if splitSections < 1 or length_along(self, dim) > _MOST_PARTS * splitSections:
+        raise InputError(f"parts of {brief(splitSections)} must be at least 1 long, and at most {_MOST_PARTS:,}")
+    starts = range(0, length_along(self, dim), splitSections)
+    return tuple(ops.slice(self, start, start + splitSections, axis=dim) for start in starts)
+
+
+@_api("NonzeroV2")
+def _nonzero_by_axis(self: Symbol) -> Any:
+    return ops.nonzero(self)
+
+
+@_api("Nonzero")
+def _nonzero(self: Symbol) -> Any:
+    return ops.transpose(ops.nonzero(self))
+
+
+@_api("MaskedSelect")
+def _masked_select(self: Symbol, mask: Symbol) -> Any:
+    shape = broadcast(self=self.shape, mask=mask.shape)
+    x, chosen = (ops.reshape(ops.broadcast_to(given, shape), [-1]) for given in (self, mask))
+    return ops.gather(x, ops.squeeze(ops.nonzero(chosen), 0))
+
+
+@_api("InplaceFillTensor")
+def _fill(self: Symbol, value: Symbol) -> Any:
+    return ops.broadcast_to(ops.reshape(_cast(value, dtype=self.format), []), self.shape)
+
+
+@_api("InplaceFillScalar")
+def _fill_with_scalar(self: Symbol, *, value: Scalar) -> Any:
+    return _fill(self, value if isinstance(value, Symbol) else ops.identity(as_scalar(value, self.format)))

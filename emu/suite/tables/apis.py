@@ -1,4 +1,4 @@
-"""What `api_name` stands for: one of our ops, an aclnn name, or a kernel's file."""
+"""What `api_name` stands for: one of our ops, another library's name for one, or a kernel's file."""
 
 import functools
 import inspect
@@ -18,7 +18,7 @@ from emu.kernels.op import Op, is_number
 from emu.kernels.registry import all_ops, op_functions
 from emu.kernels.trace import Symbol, Trace
 from emu.kernels.types import TensorType
-from emu.suite.tables import aclnn
+from emu.suite.tables import aclnn, kit
 from emu.suite.tables.literals import plain
 
 # By parameter: a type, a list of them, or a number.
@@ -31,6 +31,9 @@ class Api(ABC):
     name: str
     tensors: list[str]
     scalars: list[str]
+    known: Sequence[str] = ()  # The tensors whose values it takes from the attributes.
+    is_in_place = False  # Whether its first tensor is also its output.
+    is_foreign = False  # Whether a row that does not fit it may still be valid, in a form that we have not mapped.
 
     @abstractmethod
     def attribute_name(self, key: str) -> str:
@@ -72,13 +75,19 @@ def _file_api(path: Path) -> Api:
 
 @functools.lru_cache(maxsize=1024)
 def _named_api(text: str) -> Api:
+    foreign = text.replace("tensorflow.", "tf.", 1)
+    if function := kit.APIS.get(foreign.removesuffix("_")):
+        return MappedApi(foreign, function, is_in_place=foreign.endswith("_"), is_foreign=True)
     names = {_letters(name): name for name in (*all_ops(), *aclnn.APIS)}
-    if (name := names.get(_letters(text).removeprefix("emu."))) is None:
+    typed = _letters(text).removeprefix("emu.")
+    if (name := names.get(typed) or names.get(typed.replace("aclnninplace", "aclnn"))) is None:
         # The prefix would make any two aclnn names look near.
         stems = {name.removeprefix("aclnn"): name for name in (aclnn.APIS if text.startswith("aclnn") else all_ops())}
         near = near_name(text.removeprefix("aclnn"), stems)
         raise UnsupportedError(f"unknown op {brief(text)}." + (f" Did you mean {stems[near]!r}?" if near else ""))
-    return AclnnApi(name) if name in aclnn.APIS else OpApi(all_ops()[name])
+    if name in aclnn.APIS:
+        return MappedApi(name, aclnn.APIS[name], is_in_place=typed.startswith("aclnninplace"))
+    return OpApi(all_ops()[name])
 
 
 def _traced(arguments: Arguments, outputs: OutputTypes, compute: Callable[..., Any]) -> Kernel:
@@ -111,7 +120,7 @@ def _traced(arguments: Arguments, outputs: OutputTypes, compute: Callable[..., A
         )
     finally:
         recorder.reset(token)
-    return Kernel(whole.inputs, needed_nodes(whole.nodes, whole.outputs), whole.outputs)
+    return Kernel(whole.inputs, needed_nodes(whole.nodes, whole.outputs), whole.outputs, whole.constants)
 
 
 class OpApi(Api):
@@ -134,13 +143,16 @@ class OpApi(Api):
         return _traced(arguments, outputs, lambda values: op_functions()[self.name](**values, **attributes))
 
 
-class AclnnApi(Api):
-    def __init__(self, name: str) -> None:
-        self.name, self.function = name, aclnn.APIS[name]
+class MappedApi(Api):
+    """A function of `aclnn` or of `kit`."""
+
+    def __init__(self, name: str, function: Callable[..., Any], is_in_place: bool, is_foreign: bool = False) -> None:
+        self.name, self.function, self.is_in_place, self.is_foreign = name, function, is_in_place, is_foreign
         listed = inspect.signature(self.function).parameters.values()
         self.parameters = {item.name: item for item in listed if item.kind is not item.VAR_KEYWORD}
         self.tensors = [item.name for item in listed if item.kind is item.POSITIONAL_OR_KEYWORD]
         self.scalars = [item.name for item in listed if item.annotation is aclnn.Scalar]
+        self.known = [item.name for item in listed if item.annotation is aclnn.Known]
         takes_settings = len(self.parameters) < len(listed)
         settings = list(all_ops()["matmul"].options_model.model_fields) if takes_settings else []
         self.names = [*self.parameters, *settings]
@@ -177,11 +189,11 @@ class AclnnApi(Api):
     def _kernel(self, arguments: Arguments, attributes: Mapping[str, Any], outputs: OutputTypes) -> Kernel:
         def compute(values: dict[str, Any]) -> Any:
             try:
-                returned = self.function(**values, **attributes)
+                returned = self.function(**values | dict(attributes))
             except (TypeError, AttributeError) as error:
                 raise InputError(f"an argument of {self.name} is of the wrong kind: {error}") from None
             y, *others = returned if isinstance(returned, tuple) else (returned,)
-            first = next(iter(values.values()))
+            first = next((value for name, value in values.items() if name not in self.known), None)
             if not (outputs and outputs[0]) and isinstance(first, Symbol):
                 keeps_type = first.format.is_float and y.format.is_float
                 y = aclnn.as_type(y, attributes.get("dtype") or (first.format if keeps_type else y.format))

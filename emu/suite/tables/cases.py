@@ -27,6 +27,9 @@ _SYNONYMS = {
 }
 _TYPES_WE_LACK = re.compile(r"complex\d+|c\d+|hif(loat)?\d+|u?int1|string|q?u?int\d+_\w+|float4_e1m2|qu?int\d+")
 _PLAIN_FORMATS = ("ND", "NC", "NCL", "NCHW", "NCDHW")
+_FORMAT_CODES: dict[object, str] = {
+    0: "NCHW", 1: "NHWC", 2: "ND", 3: "NC1HWC0", 4: "FRACTAL_Z", 29: "FRACTAL_NZ", 30: "NCDHW", 35: "NC", 47: "NCL",
+}  # fmt: skip
 _MOST_NAME_LENGTH = 1000
 _SHOWN_PROBLEMS = 1000
 
@@ -294,11 +297,12 @@ def _dtypes(text: str) -> tuple[Any, ...]:
 
 
 def _formats(text: str) -> None:
-    def check(name: str) -> None:
+    def check(given: str | int) -> None:
+        name = _FORMAT_CODES.get(given, str(given))
         if name.upper() not in _PLAIN_FORMATS:
             raise UnsupportedError(f"the tensor format {name} is not modelled; {', '.join(_PLAIN_FORMATS)} are")
 
-    _nested(text, lambda value: isinstance(value, str), check, "('ND', 'ND')")
+    _nested(text, lambda value: isinstance(value, str | int), check, "('ND', 'ND')")
 
 
 def _as_number(value: Any) -> Any:
@@ -315,9 +319,9 @@ def _ranges(text: str) -> tuple[Any, ...]:
     def check(given: tuple[Any, ...]) -> tuple[Any, ...] | None:
         if not any(item is not None for item in given):
             return None
-        if len(given) < 2 or None in given[2:]:
-            raise InputError(f"a range is (low, high) and any values to plant, not {brief(given)}")
-        low, high, *extras = map(_as_number, given)
+        if None in given[2:]:
+            raise InputError(f"a range is one value, or (low, high) and any values to plant, not {brief(given)}")
+        low, high, *extras = map(_as_number, given * 2 if len(given) == 1 else given)
         if any(isinstance(number, int) and abs(number) > 1e308 for number in given):
             raise InputError(f"{brief(given)} has a number that no type holds")
         low, high = -2 if low is None else low, 2 if high is None else high
@@ -352,7 +356,7 @@ def _tolerances(text: str) -> tuple[Any, ...]:
 def _attributes(text: str) -> dict[str, Any]:
     if not isinstance(value := parse_literal(text), dict):
         raise InputError(f"expected a dict such as {{'dim': -1}}, got {brief(text)}")
-    return dict(value)
+    return {key: item for key, item in value.items() if not key.startswith("#")}  # Those are comments.
 
 
 def _refused(feature: str) -> Callable[[str], None]:
@@ -387,6 +391,6 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "target": _word,
     "standard": _standard,
     "seed": _whole_number,
-    "output_inplace_indexes": _refused("outputs that overwrite inputs"),
+    "output_inplace_indexes": _counts,  # Each output is compared as a tensor of its own, wherever a device puts it.
     **{f"manual_{role}_binaries": _refused("given files") for role in ("tensor", "input", "golden")},
 }

@@ -77,6 +77,15 @@ def plan_of(case: Case) -> Plan:
         raise UnsupportedError(case.unsupported)
     with _in_column("api_name"):
         api = find_api(case.api, case.table.parent)
+    try:
+        return _plan(case, api)
+    except CellError as error:
+        if api.is_foreign:
+            raise UnsupportedError(f"{case.heading(error.column)}: {error}") from None
+        raise
+
+
+def _plan(case: Case, api: Api) -> Plan:
     entries = _entries(case, api)
     positions = _output_positions(case, api, len(entries))
     inputs = [entry for position, entry in enumerate(entries) if position not in positions]
@@ -159,7 +168,7 @@ def _output_positions(case: Case, api: Api, count: int) -> list[int]:
         return list(range(len(api.tensors), count))
     if not all(isinstance(position, int) and position < count for position in given) or len(set(given)) < len(given):
         raise CellError("output_tensor_indexes", f"{brief(given)} must be different numbers from 0 to {count - 1}")
-    return list(given)
+    return [position for position in given if position or not api.is_in_place]
 
 
 def _kernel_table_outputs(case: Case) -> list[_Listed | None]:
@@ -235,7 +244,7 @@ def _with_fixed_values(operand: Operand, given: Any) -> Operand:
 
 def _bind_numbers(api: Api, attributes: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """An attribute may stand for an operand that the row does not list. Returns the other attributes."""
-    operands = {*api.tensors, *api.scalars}
+    operands = {*api.tensors, *api.scalars}.difference(api.known)
     for name, value in attributes.items():
         if name in operands and name not in arguments and value is not None:
             if not is_number(value):
