@@ -148,3 +148,28 @@ def test_refusals():
     with pytest.raises(BackendError, match="runs matmul and dequant_matmul only"):
         verdict("exp", {"x": x})
     assert "finds no gpu engine" in OneDnnBackend(engine="gpu").why_unavailable()
+
+
+@needs_avx2
+@pytest.mark.parametrize(("implementation", "expected"), [("ref:any", None), ("brg_matmul:avx2", ("fma", 1024, None))])
+def test_settings_are_found_by_measuring(implementation, expected):
+    program = f"""
+import numpy as np
+from emu.backends.onednn import backend, calls, measuring
+from emu.dtypes.formats import F32
+operands = dict(a=np.ones((8, 2048), "f"), b=np.ones((2048, 24), "f"))
+call = calls.matmul_call(operands, dict(transpose_a=False, transpose_b=False), F32, False)
+found = measuring.measured_arithmetic(backend.OneDnnBackend().library, {implementation!r}, call, "ieee", "fma")
+assert found == {expected!r}, found
+"""
+    python(program, ONEDNN_MAX_CPU_ISA="AVX2")
+
+
+@pytest.mark.skipif("avx512bf16" not in cpu_features(), reason="needs hardware: a CPU with AVX-512 BF16")
+@pytest.mark.parametrize("depth", [64, 1000, 4096])
+def test_a_promise_about_bf16_is_kept(depth):
+    rng = np.random.default_rng(depth)
+    found = verdict(
+        "matmul", {"a": normal(rng, "bf16", (48, depth)), "b": normal(rng, "bf16", (depth, 80))}, "x86-bf16"
+    )
+    assert found.passed or found.context["approximate_because"], found

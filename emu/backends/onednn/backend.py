@@ -11,10 +11,11 @@ from emu.backends.base import Backend
 from emu.backends.onednn.calls import Call, dequant_call, matmul_call
 from emu.backends.onednn.implementations import Arithmetic, arithmetic_of
 from emu.backends.onednn.library import ENGINES, Library, library_path
+from emu.backends.onednn.measuring import measured_arithmetic
 from emu.backends.onednn.worker import Worker, reasons_for_refusing
 from emu.dtypes.formats import F32, INT32, Array, format_of
 from emu.errors import BackendError, unknown
-from emu.host.cpu import cpu_name
+from emu.host.cpu import cpu_features, cpu_name
 from emu.isa.selection import select
 from emu.isa.target import Target
 from emu.kernels.evaluate import evaluate_with
@@ -62,8 +63,8 @@ class OneDnnBackend(Backend):
     def why_unsupported(self, kernel: Kernel, node: Node, target: Target) -> str | None:
         if node.op not in _CALLS:
             return f"it runs {' and '.join(op.name for op in _CALLS)} only"
-        if self.engine == "cpu" and not all(unit.instruction.startswith("vp") for unit in target.units):
-            return f"{target} is not this CPU. Give the target ieee, x86-avx2 or x86-vnni"
+        if self.engine == "cpu" and not all(unit.instruction.startswith(("vp", "vdp")) for unit in target.units):
+            return f"{target} is not this CPU. Give the target ieee, x86-avx2, x86-vnni or x86-bf16"
         if "c" in node.args:
             return "oneDNN cannot start a sum from c"
         forms = [kernel.types[name].dtype for name in (*node.sources(), *node.names)]
@@ -111,6 +112,10 @@ class OneDnnBackend(Backend):
             if self.engine == "cpu" and (found := arithmetic_of(name, self.library.instruction_set, call))
         }
         wanted = _wanted(node, args, target, call)
+        if wanted and wanted.instruction == "vdpbf16ps" and "a" in args and "avx512bf16" in cpu_features():
+            for name in (name for name in names if name.endswith("avx512_core_bf16")):
+                if found := measured_arithmetic(self.library, name, call, target, wanted.instruction):
+                    known[name] = found
         fitting = [name for name, found in known.items() if found == wanted]
         chosen = self.implementation or (fitting or names)[0]
         self._choices[node.names[0]] = {"implementation": chosen, "first_choice": names[0]}
