@@ -71,7 +71,7 @@ def units_page() -> str:
             rows.append(f"| {' | '.join(map(str, cells))} |")
         parts += [
             f"## {target.name}",
-            f"{target.description}. Also called {', '.join(target.aliases)}.",
+            f"{target.description}." + (f" Also called {', '.join(target.aliases)}." if target.aliases else ""),
             *chip_facts(target),
             "\n".join(rows),
         ]

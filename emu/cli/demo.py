@@ -46,8 +46,12 @@ def demo(as_json: bool) -> None:
     wrong, golden = (emu.run(kernel, inputs, target="h100")["y"] for kernel in (planted, right))
     tolerant = bool(np.allclose(wrong.astype(np.float32), golden.astype(np.float32), rtol=1e-2, atol=1e-2))
     verdict = emu.compare({"y": wrong}, {"y": golden}, target="h100")
+    small_sum = emu.matmul(
+        np.array([3, 8], np.float16), np.array([8, 4], np.float16), emu.cast(-1, "f32"), target="gfx1100"
+    )
     if as_json:
-        terminal.show_json({"chips": chips, "allclose": tolerant, "bits": verdict.to_json(), "next": _NEXT})
+        parts = {"chips": chips, "allclose": tolerant, "bits": verdict.to_json(), "rdna3": float(small_sum)}
+        terminal.show_json(parts | {"next": _NEXT})
         return
     rows = [[*list(chip.values())[:-1], f"{chip['max_error']:.2g}"] for chip in chips]
     header = ["target", "instruction", "evidence", "y[0, 0]", "bits", f"inexact of {exact.size:,}", "max error"]
@@ -57,6 +61,8 @@ def demo(as_json: bool) -> None:
         "\n2. A planted bug: the epilogue truncates to bf16 where it should round.\n",
         f"numpy.allclose(rtol=1e-2, atol=1e-2): {'PASS' if tolerant else 'FAIL'}",
         f"emu: {verdict}",
-        "\n3. Try next:\n",
+        "\n3. Even small integers are not safe. On an RDNA3 card, such as a Radeon RX 7900:\n",
+        f"3 x 8 + 8 x 4 - 1 = {decimal(small_sum)} ({hexadecimal(small_sum)})",
+        "\n4. Try next:\n",
         *(f"  {command}" for command in _NEXT),
     )

@@ -22,7 +22,7 @@ from emu.dtypes.formats import Array
 from emu.errors import InputError, located
 from emu.host.files import all_or_none, as_path, check_outputs
 from emu.isa.target import Target
-from emu.isa.target_file import find_target
+from emu.isa.target_file import each_chip_once, find_target
 from emu.kernels.evaluate import products_of
 from emu.kernels.types import TensorType, type_of
 from emu.kernels.writing import hash_of_tensors
@@ -37,7 +37,7 @@ def target_texts(texts: list[str]) -> list[str]:
 
 
 def find_targets(texts: list[str]) -> list[Target]:
-    targets = list(dict.fromkeys(map(find_target, target_texts(texts) or [""])))
+    targets = each_chip_once(map(find_target, target_texts(texts) or [""]))
     names = [file_label(target).lower() for target in targets]
     if len(set(names)) < len(names):
         raise InputError(f"two different targets share a name: {', '.join(map(str, targets))}. Rename one in its file")

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from emu.dtypes.formats import FORMATS
+from emu.dtypes.formats import BF16, FORMATS
+from emu.isa.aliases import names_of
+from emu.isa.families.flooring import ONE_GROUP, TWO_GROUPS, WAVE32, WAVE64
 from emu.isa.target import ApproximateInstruction, Target
 from emu.isa.units import NARROW_FLOATS
 
@@ -120,6 +122,36 @@ def _pairwise(instruction: str, a: str, length: int, longer: dict[str, int]) -> 
     return [_row(name, a, "P", length, MMA_SIM, instruction_length=k) for name, k in lengths.items()]
 
 
+def _rdna_int8() -> list[Row]:
+    wrapping = _assumed("exact products and a wrapping sum; no recording")
+    return [_row("wmma", BYTES, "int", 16, wrapping), _row("dot4", BYTES, "int", 4, wrapping)]
+
+
+def _rdna3() -> list[Row]:
+    sources = {"wmma": _recorded("W7900, on small integers only"), "dot2": _recorded("W7900")}
+    rows = [_row(name, a, "W3", 2, sources[name], alignment_bits=24) for name in sources for a in ("f16", "bf16")]
+    return rows + _rdna_int8()
+
+
+def _rdna4() -> list[Row]:
+    """`wmma` takes k in ascending order. Its variants number k by its place in the registers."""
+
+    def row(instruction: str, a: object, length: int, order: tuple[int, ...], **more: Any) -> Row:
+        return _row(instruction, a, "W4", length, _recorded("R9700"), alignment_bits=24, group_order=order) | more
+
+    rows = []
+    for a in ("f16", "bf16"):
+        rows += [row("wmma", a, 4, TWO_GROUPS), row("wmma.wave32", a, 16, WAVE32), row("dot2", a, 2, ONE_GROUP)]
+    reordered = {"evidence": "published", "source": "rocjitsu's order, in which the R9700's outputs were stored"}
+    return [
+        *rows,
+        row("wmma", FP8, 8, TWO_GROUPS, mixed_evidence="published"),
+        row("wmma.wave64", FP8, 16, WAVE64, **reordered),
+        row("dot4", FP8, 4, ONE_GROUP),
+        *_rdna_int8(),
+    ]
+
+
 def _x86(instruction: str, family: str, length: int) -> Row:
     return _row(instruction, "uint8", family, length, _recorded("Xeon"), b="int8")
 
@@ -170,6 +202,10 @@ def _descriptions() -> list[Row]:
         *_wide_mma("H100"),
         *_in_f16(_fp8_through_f16(ours)),
     ]
+    on_mi300x = _recorded("MI300X, 110 outputs in all")
+    qemu = {"evidence": "published", "source": "QEMU 7.2, with FPCR at its default; no recording"}
+    intels_model = {"evidence": "published", "source": "Intel's reference model; no recording"}
+    vnni = [_x86("vpdpbusd", "int", 4), _x86("vpdpbusds", "int_saturating", 4), _x86("vpmaddubsw", "int_pairs", 4)]
     ada_fp8 = _nvidia("mma", FP8, 16, 13, -132, _recorded("RTX 1000 Ada, RTX 4060"))
     return [
         {
@@ -200,7 +236,7 @@ def _descriptions() -> list[Row]:
         {
             "name": "a100",
             "description": "NVIDIA Ampere",
-            "aliases": ["sm_80", "sm_86", "ampere", "a2", "a10", "rtx3090"],
+            "aliases": ["sm_80", "ampere"],
             **_nvidia_chip("sm_80", shared_kib=163, multiprocessors=108),
             "board": _board("NVIDIA A100-SXM4-80GB", memory_mib=81920, l2_mib=40, shared_kib=164, threads=2048),
             "units": [*_sixteen_bit("mma", 8, 24, -132, _recorded("A100")), *_nvidia_int8("mma")],
@@ -208,7 +244,7 @@ def _descriptions() -> list[Row]:
         {
             "name": "l40s",
             "description": "NVIDIA Ada",
-            "aliases": ["sm_89", "ada", "l4", "l40", "rtx4060", "rtx4090"],
+            "aliases": ["sm_89", "ada"],
             **_nvidia_chip("sm_89", shared_kib=99, multiprocessors=142),
             "board": _board("NVIDIA L40S", memory_mib=45373, l2_mib=96, shared_kib=100, threads=1536),
             "units": [
@@ -220,7 +256,7 @@ def _descriptions() -> list[Row]:
         {
             "name": "h100",
             "description": "NVIDIA Hopper",
-            "aliases": ["sm_90", "sm_90a", "hopper", "h200"],
+            "aliases": ["sm_90", "sm_90a", "hopper"],
             **_nvidia_chip("sm_90", shared_kib=227, multiprocessors=132, tables=H100_TABLES),
             "board": _board("NVIDIA H100 80GB HBM3", memory_mib=81079, l2_mib=50, shared_kib=228, threads=2048),
             "units": [row | ours | {"mixed_evidence": None} for row in hopper],
@@ -228,7 +264,7 @@ def _descriptions() -> list[Row]:
         {
             "name": "b200",
             "description": "NVIDIA Blackwell, data centre",
-            "aliases": ["sm_100", "sm_100a", "gb200"],
+            "aliases": ["sm_100", "sm_100a", "b100", "gb200"],
             **_nvidia_chip("sm_100", shared_kib=227, multiprocessors=148),
             "board": _board("NVIDIA B200", memory_mib=182630, l2_mib=126.5, shared_kib=228, threads=2048),
             "units": [
@@ -241,7 +277,7 @@ def _descriptions() -> list[Row]:
         {
             "name": "rtx5090",
             "description": "NVIDIA Blackwell, desktop",
-            "aliases": ["sm_120", "sm_120a", "rtx5080"],
+            "aliases": ["sm_120", "sm_120a"],
             **_nvidia_chip("sm_120", shared_kib=99, multiprocessors=170),
             "board": _board("NVIDIA GeForce RTX 5090", memory_mib=32117, l2_mib=96, shared_kib=100, threads=1536),
             "units": [*_blackwell("mma"), *_nvidia_int8("mma")],
@@ -263,7 +299,7 @@ def _descriptions() -> list[Row]:
             "threads_per_block": 1024,
             "multiprocessors": 104,
             "board": _board("AMD Instinct MI250X/MI250", memory_mib=65520, l2_mib=8, shared_kib=64, threads=2048),
-            "aliases": ["gfx90a", "cdna2", "mi210", "mi250x"],
+            "aliases": ["gfx90a", "cdna2", "mi250x"],
             "units": [
                 *_pairwise("mfma", "f16", 4, {"32x32x8": 8, "16x16x16": 16}),
                 *_pairwise("mfma_1k", "bf16", 4, {"32x32x8": 8, "16x16x16": 16}),
@@ -278,19 +314,37 @@ def _descriptions() -> list[Row]:
             "threads_per_block": 1024,
             "multiprocessors": 304,
             "board": _board("AMD Instinct MI300X", memory_mib=196592, l2_mib=4, shared_kib=64, threads=2048),
-            "aliases": ["gfx942", "cdna3", "mi300a", "mi325x"],
+            "aliases": ["gfx942", "cdna3"],
             "units": [
-                _row("mfma", "f16", "R", 8, DISPUTED, alignment_bits=24),
-                _row("mfma", "bf16", "R", 8, DISPUTED, alignment_bits=24),
-                _row("mfma", "tf32", "R", 4, DISPUTED, alignment_bits=24),
-                _row("mfma", FNUZ, "R2", 16, DISPUTED, alignment_bits=24),
+                _row("mfma", "f16", "R", 8, on_mi300x, alignment_bits=24),
+                _row("mfma", "bf16", "R", 8, on_mi300x, alignment_bits=24),
+                _row("mfma", "tf32", "R", 4, on_mi300x, alignment_bits=24),
+                _row("mfma", FNUZ, "R2", 16, on_mi300x, alignment_bits=24),
                 _amd_int8(16),
             ],
         },
-        _amd_without_units("gfx950", "CDNA4", shared_kib=160, fp8=FP8),
+        _amd_without_units("gfx950", "CDNA4", shared_kib=160, fp8=FP8) | {"aliases": ["cdna4"]},
         _amd_without_units("gfx1030", "RDNA2", missing=["bf16"]),
-        _amd_without_units("gfx1100", "RDNA3"),
-        _amd_without_units("gfx1200", "RDNA4", fp8=FP8),
+        {
+            "name": "gfx1100",
+            "description": "AMD RDNA3",
+            "aliases": ["rdna3"],
+            **_amd_chip("gfx1100"),
+            "threads_per_block": 1024,
+            "multiprocessors": 48,
+            "board": _board("AMD Radeon PRO W7900", memory_mib=49152, l2_mib=6, shared_kib=64, threads=2048),
+            "units": _rdna3(),
+        },
+        {
+            "name": "gfx1200",
+            "description": "AMD RDNA4",
+            "aliases": ["rdna4"],
+            **_amd_chip("gfx1200", fp8=FP8),
+            "threads_per_block": 1024,
+            "multiprocessors": 16,
+            "board": _board("AMD Radeon RX 9060 XT", memory_mib=16384, l2_mib=4, shared_kib=64, threads=2048),
+            "units": _rdna4(),
+        },
         {
             "name": "x86-avx2",
             "description": "x86 with AVX2",
@@ -303,18 +357,41 @@ def _descriptions() -> list[Row]:
             "description": "x86 with VNNI",
             "aliases": ["vnni", "avx512-vnni"],
             "defaults": floats_by_fma,
+            "units": vnni,
+        },
+        {
+            "name": "x86-bf16",
+            "description": "x86 with AVX-512 BF16",
+            "aliases": ["avx512-bf16", "zen4", "zen5"],
+            "defaults": floats_by_fma | {BF16: "vdpbf16ps"},
+            "units": [_row("vdpbf16ps", "bf16", "X", 2, _recorded("Zen 5; no Intel CPU was tried")), *vnni],
+        },
+        {
+            "name": "arm-bf16",
+            "description": "Arm with BF16",
+            "defaults": floats_by_fma | {BF16: "bfdot"},
             "units": [
-                _x86("vpdpbusd", "int", 4),
-                _x86("vpdpbusds", "int_saturating", 4),
-                _x86("vpmaddubsw", "int_pairs", 4),
+                _row(name, "bf16", "O", 2, qemu, instruction_length=k) for name, k in (("bfdot", 2), ("bfmmla", 4))
             ],
+        },
+        {
+            "name": "gaudi2",
+            "description": "Intel Gaudi 2",
+            "units": [_row("mme", "bf16", "C", 8, intels_model, alignment_bits=46)],
+        },
+        {
+            "name": "gaudi3",
+            "description": "Intel Gaudi 3",
+            "units": [_nvidia("mme", "bf16", 8, 24, -132, intels_model)],
         },
     ]
 
 
 @functools.cache
 def _built_in() -> tuple[Target, ...]:
-    return tuple(Target.parse(description) for description in _descriptions())
+    return tuple(
+        Target.parse(row | {"aliases": [*row.get("aliases", ()), *names_of(row["name"])]}) for row in _descriptions()
+    )
 
 
 def targets() -> dict[str, Target]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from emu.dtypes.formats import Format
-from emu.host.values import V
+from emu.host.values import V, absolute
 from emu.host.values import Value as Value
 
 Formula = Callable[..., Value]  # A module-level function of values, which a machine applies to each element.
@@ -34,6 +34,14 @@ def two_sum(a: V, b: V) -> tuple[V, V]:
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
+
+
+def plus_to_odd(a: V, b: V) -> V:
+    """The sum if the type holds it, and otherwise that neighbour whose last bit is set."""
+    total, lost = two_sum(a, b)
+    code = signed_bits(total)
+    toward_zero = code + ((code ^ signed_bits(lost)) >> (code.width - 1))
+    return (absolute(lost) > 0).select((toward_zero | 1).view(total.type), total)
 
 
 def two_product(a: V, b: V | float) -> tuple[V, V]:

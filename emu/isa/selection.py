@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from emu.dtypes.formats import F32, F64, INT32, INT64, TF32, Format
 from emu.errors import UnsupportedError, unknown
+from emu.isa.aliases import PROBE_ADVICE
 from emu.isa.catalog import targets
 from emu.isa.target import Target
 from emu.isa.units import Evidence, Scaling, Unit
@@ -75,7 +76,7 @@ def _select_scaled(
         if unit.scaling
     ]
     fixes = [f"cast the scales to f32 and give group={scaling.group}, to apply them after each group's sum"]
-    if others := [chip.name for chip in targets().values() if chip != target and able(chip)]:
+    if others := [chip.name for chip in targets().values() if chip.name != target.name and able(chip)]:
         fixes.append(f"another target: {', '.join(others)}")
     raise UnsupportedError("\n".join([*lines, f"What would work: {'; or '.join(fixes)}."]))
 
@@ -91,6 +92,8 @@ def _find(target: Target, a: Format, b: Format, accumulate: Format, instruction:
 def _refusal(target: Target, a: Format, b: Format, accumulate: Format, instruction: str | None) -> str:
     wanted = f"instruction {instruction}" if instruction else "default instruction"
     lines = [f"{target} has no {wanted} for {a} x {b} into {accumulate}."]
+    if target.architecture and not target.units:
+        lines.append(f"We have no model of its own units. {PROBE_ADVICE}.")
     fixes = []
     for name in dict.fromkeys(unit.instruction for unit in target.all_units):
         units = [unit for unit in target.all_units if unit.instruction == name]
@@ -123,7 +126,7 @@ def _other_fixes(target: Target, a: Format, b: Format, accumulate: Format) -> li
     narrowest = min(usable, key=lambda form: form.bits, default=None)
     if narrowest and not a == b == narrowest:
         fixes.append(f"cast both operands to {narrowest}, which is exact")
-    others = [chip.name for chip in targets().values() if chip != target and _find(chip, a, b, accumulate, None)]
+    others = [name for name, chip in targets().items() if name != target.name and _find(chip, a, b, accumulate, None)]
     if others:
         fixes.append(f"another target: {', '.join(others)}")
     return fixes or ["cast both operands to f32, and leave out accumulate"]

@@ -3,12 +3,14 @@
 import functools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from emu.dtypes.formats import Format
-from emu.errors import InputError, brief, located, unknown
+from emu.errors import InputError, UnsupportedError, brief, located, unknown
 from emu.host.files import PathLike, as_path, check_version, read_document, toml_text
+from emu.isa import aliases
 from emu.isa.catalog import targets
 from emu.isa.target import Target
 from emu.isa.units import Unit
@@ -46,14 +48,29 @@ def _is_path(spec: str) -> bool:
 @functools.cache
 def _by_name(name: str) -> Target:
     known = {alias: target for target in targets().values() for alias in (target.name, *target.aliases)}
-    by_letters = {_letters(alias): target for alias, target in known.items()}
-    if target := by_letters.get(_letters(name.partition(":")[0])):  # ROCm appends features: gfx942:xnack-
-        return target
+    by_letters = {aliases.letters(alias): alias for alias in known}
+    typed = aliases.letters(name.partition(":")[0])  # ROCm appends features: gfx942:xnack-
+    if alias := by_letters.get(re.sub(r"^(nvidia|amd|intel)?(geforce|radeon(pro|aipro)?|instinct|tesla)?", "", typed)):
+        return _alias(known[alias], alias)
+    if chip := aliases.unmodelled_chip(name):
+        raise UnsupportedError(f"we have no model of {chip} units. {aliases.PROBE_ADVICE}")
     raise unknown("target", name, known)
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.strip().lower())
+_alias = functools.cache(aliases.as_alias)
+
+
+def each_chip_once(chips: Iterable[Target]) -> list[Target]:
+    """Without repeats. Of a built-in chip and its aliases, which give the same bits, the first stands for all."""
+
+    def key(chip: Target) -> object:
+        own = targets().get(chip.name)
+        return chip.name if own and chip.aliases and chip.aliases == own.aliases else chip  # A file can give none.
+
+    firsts: dict[object, Target] = {}
+    for chip in chips:
+        firsts.setdefault(key(chip), chip)
+    return list(firsts.values())
 
 
 def _load(path: Path, bases_left: int) -> Target:

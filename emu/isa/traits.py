@@ -5,6 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 from emu.dtypes.formats import Format
 
+# With operands' exponents within this range, no product, sum or scale factor leaves float32's normal numbers.
+OPERAND_RANGE = 48
+
 Parameters = dict[str, Any]  # A unit's `family`, `block_length` and its family's own keys, as in a target file.
 
 
@@ -13,7 +16,12 @@ class Reading(NamedTuple):
 
     widens_to: Format | None = None  # Operands are first converted to this, so their subnormals become normal.
     flushes_subnormals: bool = False  # To +0.
+    flushes_as_float32: bool = False  # A value below 2^-126 becomes a zero of its sign.
     aligns_by_scale_alone: bool = False  # A term's exponent is that of its scales, whatever its elements are.
+
+    @property
+    def may_flush(self) -> bool:
+        return self.flushes_subnormals or self.flushes_as_float32
 
     def lowest_exponent(self, form: Format) -> int:
         """The least exponent that the unit gives an operand of this type, other than zero."""
@@ -31,6 +39,7 @@ class Packing(NamedTuple):
     kind: Literal["exact", "ranged", "aligned"]
     type: str = "f32"  # Of the packed values.
     window: int = 0  # For aligned: how far below its block's greatest exponent a term's can lie, and the term count.
+    reach: int = OPERAND_RANGE  # For aligned: how far from 0 an operand's exponent may lie.
 
 
 class Geometry(NamedTuple):

@@ -80,6 +80,7 @@ class Unit(Record):
     probe_order: ClassVar[int | None]  # `emu probe` tries the lowest first, and declines a family that has None.
 
     is_ieee_chain: ClassVar[bool] = False  # Whether it is scalar arithmetic, which needs no matrix unit.
+    nan_code: ClassVar[int | None] = 0x7FFFFFFF  # Of every NaN result, as a float32. With None, the step says which.
 
     instruction: Annotated[str, pydantic.AfterValidator(_instruction_name)]
     a: Types

@@ -50,6 +50,8 @@ def dot_for(target: Target, form: Format, shape: tuple[int, ...], depth: int, wa
         return _on_nvidia(target.compute_capability, form, shape, warps)
     if target.architecture in _KNOWN_AMD:
         return _on_amd(target.architecture, form, min(shape[-2:]), depth)
+    if str(target.architecture).startswith(("gfx11", "gfx12")):
+        return _on_rdna(target, form)
     # With no architecture there is no compiler to differ from. With another one, we do not know what it picks.
     instruction = "fma" if form in (F32, F64) else target.default_instructions().get(form, "fma")
     return Dot(instruction, is_known=target.architecture is None)
@@ -62,12 +64,12 @@ def _on_nvidia(capability: int, form: Format, shape: tuple[int, ...], warps: int
     fills_a_warp_group = len(shape) == 2 and shape[0] % 64 == 0 and shape[1] % 8 == 0 and warps % 4 == 0
     if fills_a_warp_group and capability == 90:
         return Dot("wgmma")
-    if fills_a_warp_group and capability == 100 and warps <= 8:
+    if fills_a_warp_group and capability in (100, 103) and warps <= 8:
         return Dot("tcgen05")
     is_known = capability in _KNOWN_NVIDIA
     if not form.is_float:
         return Dot("mma.satfinite", is_known=is_known)
-    multiplies_fp8 = capability in (89, 120)
+    multiplies_fp8 = capability in (89, 120, 121)
     return Dot("mma", F16 if form.bits == 8 and not multiplies_fp8 else None, is_known)
 
 
@@ -92,6 +94,16 @@ def _on_amd(architecture: str, form: Format, side: int, depth: int) -> Dot:
     if architecture == "gfx90a" and operand.is_float:
         instruction = f"{'mfma' if operand == F16 else 'mfma_1k'}.{size}x{size}x{instruction_depth}"
     return Dot(instruction, widened_to, is_known=side >= 16 and depth >= instruction_depth)
+
+
+def _on_rdna(target: Target, form: Format) -> Dot:
+    """The likely instruction. The bits also depend on which k each register holds, which we do not check."""
+    if form in (F32, F64, TF32):
+        return Dot("fma", is_known=False)
+    takes = {unit.instruction for unit in target.units if form in unit.a}
+    if not takes:
+        return _on_rdna(target, F16)._replace(widened_to=F16)
+    return Dot("wmma.wave32" if "wmma.wave32" in takes else "wmma", is_known=False)
 
 
 def order_of_widened(depth: int) -> list[int]:

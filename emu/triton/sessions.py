@@ -34,7 +34,7 @@ class Session:
     def simulates(self) -> bool:
         """Whether launches go to the PTX simulator. It lacks the instructions of the other architectures."""
         capability = self.target.compute_capability or 0
-        return not self.interpret and (80 <= capability <= 90 or capability in (100, 120))
+        return not self.interpret and (80 <= capability <= 90 or capability in (100, 103, 120, 121))
 
 
 open_sessions: list[Session] = []

@@ -29,6 +29,8 @@ def recordings(kind):
     if not (index := SHARED / "recordings/index.json").exists():
         return _ABSENT
     entries = json.loads(index.read_text())
+    for entry in json.loads((SHARED / "recordings/more/index.json").read_text()):
+        entries.append(entry | {"file": f"more/{entry['file']}"})
     return [pytest.param(entry, id=entry["file"]) for entry in entries if entry["kind"] == kind]
 
 

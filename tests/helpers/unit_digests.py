@@ -63,6 +63,12 @@ def results(target, unit, a_type, b_type):
                 yield emu.matmul(a, b, None if schedule is PROMOTED else c, **options, **precision, **schedule)
 
 
+def with_the_first_releases_nan(y):
+    """It gave 0x7FFFFFFF where an MI300X gives 0xFFC00000."""
+    codes = y.view(np.uint32)
+    return np.where(codes == 0xFFC00000, np.uint32(0x7FFFFFFF), codes) if y.dtype == np.float32 else y
+
+
 def digests(name):
     """By unit. Each covers all its types on both sides, and `ieee` stands for the chains that every target has."""
     target, by_unit = emu.targets()[name], {}
@@ -70,7 +76,7 @@ def digests(name):
         digest = hashlib.sha256(json.dumps(unit.arithmetic(), default=str).encode())
         for a_type, b_type in zip(unit.a, unit.b[::-1], strict=True):
             for y in results(target, unit, a_type, b_type):
-                digest.update(y.tobytes())
+                digest.update(with_the_first_releases_nan(y).tobytes() if name == "mi300x" else y.tobytes())
         by_unit[f"{unit.instruction}: {unit.operands_text()} into {unit.accumulate}"] = digest.hexdigest()[:16]
     return by_unit
 

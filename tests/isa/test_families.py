@@ -86,11 +86,11 @@ def test_everything_handles_or_declines_a_family(name):
     if is_probed:  # Its search reaches the example's parameters.
         wanted = {key: value for key, value in unit.arithmetic().items() if key not in ("family", "accumulate")}
         sized = (family.with_block_length(own, unit.block_length) for own in family.guesses(product.a, unit.accumulate))
-        near = (guess for guess in sized if guess.get("alignment_bits") == unit.alignment_bits)
+        near = (guess for guess in filter(None, sized) if guess.get("alignment_bits") == unit.alignment_bits)
         assert any(wanted in family.completions(guess) for guess in near)
 
     if instruction := unit.cpu_instruction():  # What oneDNN is held to.
-        on_x86 = select(emu.targets()["x86-vnni"], product.a, product.b, unit.accumulate, instruction)
+        on_x86 = select(emu.targets()["x86-bf16"], product.a, product.b, unit.accumulate, instruction)
         same_bits(chain(on_x86, a, b, None), expected)
 
     if not unit.is_ieee_chain:  # Triton has a tile for it, or says why not.

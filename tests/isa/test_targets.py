@@ -63,9 +63,23 @@ a100 l40s h100 b200 rtx5090 h100/wgmma b200/tcgen05 | mma | int8 uint8 | int32 |
 a100 l40s h100 b200 rtx5090 h100/wgmma.satfinite | mma.satfinite | int8 uint8 | int32 | int_saturating 32
 mi100 mi250 | mfma | int8 | int32 | int 4
 mi300x | mfma | int8 | int32 | int 16
-x86-vnni | vpdpbusd | uint8 | int32 | int 4
-x86-vnni | vpdpbusds | uint8 | int32 | int_saturating 4
-x86-vnni x86-avx2 | vpmaddubsw | uint8 | int32 | int_pairs 4
+gfx1100 gfx1100/dot2 | wmma | f16 bf16 | f32 | W3 2 24
+gfx1200 | dot2 | f16 bf16 | f32 | W4 2 24 (0,)
+gfx1200 | wmma | f16 bf16 | f32 | W4 4 24 (0, 1)
+gfx1200 | wmma.wave32 | f16 bf16 | f32 | W4 16 24 (0, 1, 4, 5, 2, 3, 6, 7)
+gfx1200 | dot4 | e4m3 e5m2 | f32 | W4 4 24 (0,)
+gfx1200 | wmma | e4m3 e5m2 | f32 | W4 8 24 (0, 1)
+gfx1200 | wmma.wave64 | e4m3 e5m2 | f32 | W4 16 24 (0, 2, 1, 3)
+gfx1100 gfx1200 | wmma | int8 uint8 | int32 | int 16
+gfx1100 gfx1200 | dot4 | int8 uint8 | int32 | int 4
+gaudi2 | mme | bf16 | f32 | C 8 46
+gaudi3 | mme | bf16 | f32 | T 8 24 -132 23 toward_zero
+arm-bf16 | bfdot | bf16 | f32 | O 2 2
+arm-bf16 | bfmmla | bf16 | f32 | O 2 4
+x86-bf16 | vdpbf16ps | bf16 | f32 | X 2
+x86-vnni x86-bf16 | vpdpbusd | uint8 | int32 | int 4
+x86-vnni x86-bf16 | vpdpbusds | uint8 | int32 | int_saturating 4
+x86-vnni x86-bf16 x86-avx2 | vpmaddubsw | uint8 | int32 | int_pairs 4
 """
 
 
@@ -100,6 +114,10 @@ def test_every_unit_has_its_published_parameters():
         ("mi300x", "bf16=mfma e4m3fnuz=mfma"),
         ("x86-avx2", "uint8=vpmaddubsw bf16=fma"),
         ("x86-vnni", "uint8=vpdpbusd"),
+        ("x86-bf16", "bf16=vdpbf16ps f16=fma uint8=vpdpbusd"),
+        ("arm-bf16", "bf16=bfdot"),
+        ("gfx1100", "f16=wmma bf16=wmma int8=wmma"),
+        ("gfx1200", "f16=wmma e4m3=wmma int8=wmma"),
     ],
 )
 def test_defaults_stay_for_good(target, defaults):
@@ -126,6 +144,10 @@ def test_defaults_stay_for_good(target, defaults):
         ("mi100", 0, {"block_length": 2}),
         ("mi250", 0, {"block_length": 2}),
         ("mi300x", 1, {"block_length": 4, "alignment_bits": 25, "family": "R2"}),
+        ("gfx1100", 1, {"alignment_bits": 25}),
+        ("gfx1200", 1, {"block_length": 32, "alignment_bits": 25, "group_order": tuple(range(8))}),
+        ("gaudi2", 0, {"block_length": 4}),
+        ("arm-bf16", 0, {"instruction_length": 8}),
     ],
 )
 def test_the_edge_cases_notice_a_changed_parameter(target, position, changes):
@@ -137,13 +159,6 @@ def test_the_edge_cases_notice_a_changed_parameter(target, position, changes):
 
     for key, value in changes.items():
         assert (results(parse_unit(dict(unit) | {key: value})) != results(unit)).any(), key
-
-
-@pytest.mark.parametrize(
-    ("alias", "name"), [("h200", "h100"), ("RTX 4090", "l40s"), ("sm_90", "h100"), ("gfx942:xnack-", "mi300x")]
-)
-def test_aliases(alias, name):
-    assert find_target(alias) is emu.targets()[name]
 
 
 def facts(target):

@@ -64,6 +64,21 @@ def test_so_does_a_users_own_unit(seed):
     check_against_twin(Product(unit, unit.a[0], unit.b[0]), seed, rows=3, columns=5)
 
 
+@pytest.mark.parametrize("bits", [9, 23, 26, 31])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"family": "W3", "block_length": 2},
+        {"family": "W4", "block_length": 12, "group_order": [3, 0, 2, 1]},
+        {"family": "C", "block_length": 5},
+    ],
+    ids=lambda fields: fields["family"],
+)
+def test_and_with_other_parameters(fields, bits):
+    unit = parse_unit(fields | {"instruction": "x", "a": "bf16", "accumulate": "f32", "alignment_bits": bits})
+    check_against_twin(Product(unit, unit.a[0], unit.b[0]), bits, rows=3, columns=5)
+
+
 NAN = 0x7FFFFFFF
 WORKED_EXAMPLES = [
     ("f16", "f32", [1, 2**-12], [1, 2**-12], -1, {0: "v100 mi250", 0x33800000: "a100 h100 mi100 mi300x"}),
@@ -73,8 +88,13 @@ WORKED_EXAMPLES = [
     ("f16", "f32", [1], [1], -(2**-40), {0x3F7FFFFF: "mi300x", 0x3F800000: "v100 a100 h100 mi100 mi250"}),
     ("f16", "f32", [2**-24], [1], 0, {0: "mi250", 0x33800000: "v100 a100 h100 mi100 mi300x"}),
     ("f16", "f16", [2**-12, 2**-23], [2**-13, 2**-23], 0, {0: "v100 a100", 1: "h100"}),
-    ("bf16", "f32", [2**127, -(2**127)], [2, 2], 1, {0: "a100 h100", 0x3F800000: "mi100", NAN: "mi250 mi300x"}),
+    ("bf16", "f32", [2**127, -(2**127)], [2, 2], 1, {0: "a100 h100", 0x3F800000: "mi100", NAN: "mi250"}),
+    ("bf16", "f32", [2**127, -(2**127)], [2, 2], 1, {0xFFC00000: "mi300x"}),
+    ("f16", "f32", [3, 8], [8, 4], -1, {0x425C0001: "gfx1100 gfx1151", 0x425C0000: "gfx1200"}),
+    ("f16", "f32", [1, -1], [1, 0], 0, {0x3F7FFFFF: "gfx1100"}),
     ("e4m3", "f32", [0], [0], 1 + 0x600 / 2**23, {0x3F800400: "l40s h100", 0x3F800600: "h100/mma b200"}),
+    ("bf16", "f32", [1, 1, 2**-23], [1, -1, 2**-23], 0, {0x28800000: "gaudi2"}),
+    ("bf16", "f32", [1, 1, 2**-23], [1, -1, 2**-24], 0, {0: "gaudi2"}),
     # Where the two published models of CDNA3 differ, these are MMA-Sim's results.
     ("f16", "f32", [-(2**-12), 2**-16], [3 * 2**-13, 2**-16], 1, {0x3F7FFFFF: "mi300x"}),
     ("f16", "f32", [2**-12, 2**-16], [2**-10, 2**-15], 2 - 2**-23, {0x40000000: "mi300x"}),

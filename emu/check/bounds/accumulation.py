@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.check.bounds.intervals import Ball, least_step
-from emu.dtypes.formats import F64, Array, Format
+from emu.dtypes.formats import F32, F64, Array, Format
 from emu.isa.catalog import targets
 from emu.isa.selection import select
 from emu.isa.tuned import TunedMachine
@@ -144,9 +144,10 @@ def _finite(side: Side, unit: Unit) -> tuple[Ball, Array | None]:
     magnitude, least = ball.magnitude, side.least
     if unit.reading.widens_to:
         least = np.maximum(least, 2.0**unit.reading.widens_to.lowest_exponent)
-    if unit.reading.flushes_subnormals:
-        may_flush = (abs(ball.centre) - ball.radius < least) & (magnitude > 0)
-        return Ball(ball.centre, np.where(may_flush, magnitude, ball.radius)), None
+    if unit.reading.may_flush:
+        least_kept = least if unit.reading.flushes_subnormals else 2.0**F32.lowest_exponent
+        may_flush = (abs(ball.centre) - ball.radius < least_kept) & (magnitude > 0)
+        ball = Ball(ball.centre, np.where(may_flush, magnitude, ball.radius))
     is_raised = (magnitude < least) & (magnitude > 0) & (unit.alignment_bits is not None)
     return ball, np.where(is_raised, least, magnitude) if is_raised.any() else None
 

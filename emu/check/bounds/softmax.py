@@ -138,7 +138,7 @@ def attention(context: Context, shape: tuple[int, ...]) -> Interval:
 def _weighted(product: Product, form: Format, weights: Ball, v: Side) -> Ball:
     """The chain is rescaled as it goes, so its errors are bounded relative to its terms, and not by a binade."""
     narrow, rates, count = product.a, rates_of(product.unit, form), weights.centre.shape[-1]
-    flushes, least = product.unit.reading.flushes_subnormals, 2.0**narrow.lowest_exponent
+    flushes, least = product.unit.reading.may_flush, 2.0**narrow.lowest_exponent
     is_free = ~np.isfinite(weights.magnitude).all(-1, keepdims=True) | ~np.isfinite(v.values.magnitude).all(0)
     p, values = (Ball(*(np.nan_to_num(x, posinf=0, neginf=0) for x in ball)) for ball in (weights, v.values))
     is_live = p.magnitude > 0

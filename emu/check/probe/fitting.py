@@ -73,7 +73,8 @@ class Evidence:
 
     def _results(self, parameters: Parameters, a: Array, b: Array, c: Array | None = None) -> Array:
         form = self.subject.dtype
-        lengths = {key: min(value, self._longest) for key, value in parameters.items() if key.endswith("_length")}
+        is_open = parameters["block_length"] == MAX_BLOCK_LENGTH
+        lengths = {key: self._longest for key in parameters if key.endswith("_length") and is_open}
         unit = self._blanks[parameters["family"]].model_copy(update=parameters | lengths)
         return chain(Product(unit, form, form), a, b, c, use_tiles=False)
 

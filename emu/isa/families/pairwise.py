@@ -12,7 +12,7 @@ from emu.host.lanes import Lanes
 from emu.host.routine import Routine
 from emu.isa.families.shared.floats import FloatUnit
 from emu.isa.gemm.blocks import Accumulator, Block, leading_exponent, nearest
-from emu.isa.gemm.tile import SUM_RANGE, Tile, give_up, outside
+from emu.isa.gemm.tile import RangedTile
 from emu.isa.traits import ErrorRate, GeneralStep, Geometry, Packing, Parameters, Reading, Tiling
 from emu.isa.units import MAX_BLOCK_LENGTH, NARROW_FLOATS, Length
 
@@ -82,7 +82,7 @@ def _flushed(x: float, accumulator: Accumulator) -> float:
 
 def _tile(routine: Routine, unit: Pairwise, geometry: Geometry) -> None:
     """Within the tiles' range nothing is subnormal, and a chain that starts from +0 never reaches -0."""
-    tile = Tile(routine, geometry, "f32", "f32")
+    tile = RangedTile(routine, geometry)
 
     def tree(k: Lanes, length: int) -> list[Lanes]:
         if length == 1:
@@ -91,7 +91,7 @@ def _tile(routine: Routine, unit: Pairwise, geometry: Geometry) -> None:
         return [left + right for left, right in zip(tree(k, half), tree(k + half, half), strict=True)]
 
     for total in tile.sums:
-        total.set(give_up(outside(total.get(), SUM_RANGE), total.get() + 0.0))
+        total.set(total.get() + 0.0)
     with tile.blocks(unit.block_length) as k:
         for total, block in zip(tile.sums, tree(k, unit.block_length), strict=True):
             total.set(total.get() + block)

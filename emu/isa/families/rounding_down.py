@@ -9,6 +9,7 @@ from emu.host.jitable import jitable
 from emu.host.lanes import Lanes
 from emu.host.routine import Routine
 from emu.isa.families.shared.floats import FloatUnit
+from emu.isa.families.shared.nans import NEGATIVE_NAN
 from emu.isa.formulas import power_of_two
 from emu.isa.gemm.aligned import NO_SAY, PRODUCT_BITS, AlignedTile
 from emu.isa.gemm.blocks import EVERY_PRODUCT, Accumulator, Block, cut_sum, leading_exponent, nearest, rounded_down
@@ -28,6 +29,7 @@ class RoundingDown(FloatUnit):
     reading = Reading()
     zero_block_changes_c = True  # A sum that underflowed to -0 becomes +0.
     probe_order = 5
+    nan_code = NEGATIVE_NAN
 
     alignment_bits: AlignmentBits
 

@@ -15,6 +15,7 @@ from emu.isa.units import Unit
 
 NO_SAY = -SUM_RANGE << FLAG_BITS  # A packed exponent below that of every product in the tiles' range.
 PRODUCT_BITS = 2  # A product is below 2^2 times the power of two that it is aligned by.
+EVERY_TERM_COUNTS = 3000  # The window of a unit in which even the least product can change the sum.
 
 _FLAG_MASK = (1 << FLAG_BITS) - 1
 

@@ -11,6 +11,7 @@ import numpy as np
 from emu.host.jitable import jitable
 
 EXPONENT_OF_ZERO = -10_000  # So low that a zero never sets its block's greatest exponent.
+_INVALID = 0x7FF8 << 48 | 1  # No operand's NaN has so low a bit.
 
 
 class Block(NamedTuple):
@@ -39,6 +40,21 @@ class Selection(NamedTuple):
 
 
 EVERY_PRODUCT = Selection(mask=0, wanted=0)
+
+
+@jitable
+def product_of(a: float, b: float) -> float:
+    """A NaN operand comes back as it is, a's first. Infinity times zero gives a NaN that `is_invalid` knows."""
+    product = a * b
+    if not math.isnan(product):
+        return product
+    invalid: float = np.int64(_INVALID).view(np.float64)
+    return a if math.isnan(a) else b if math.isnan(b) else invalid
+
+
+@jitable
+def is_invalid(product: float) -> bool:
+    return bool(np.float64(product).view(np.int64) == _INVALID)
 
 
 @jitable
@@ -75,6 +91,19 @@ def rounded(x: float, accumulator: Accumulator, fraction_bits: int, toward_zero:
 @jitable
 def nearest(x: float, accumulator: Accumulator) -> float:
     return rounded(x, accumulator, accumulator.fraction_bits, 0)
+
+
+@jitable
+def without_subnormals(x: float, accumulator: Accumulator) -> float:
+    """A zero of its sign, if it is below the accumulator's normal numbers."""
+    return x * 0.0 if leading_exponent(x) < accumulator.lowest_exponent else x
+
+
+@jitable
+def flushed(x: float, accumulator: Accumulator) -> float:
+    """Rounded to nearest as if exponents had no lower end, and then without subnormals."""
+    unbounded = Accumulator(accumulator.fraction_bits, -900, accumulator.highest_exponent)
+    return without_subnormals(nearest(x, unbounded), accumulator)
 
 
 @jitable
@@ -123,6 +152,13 @@ def exact_sum(block: Block, c: float) -> float:
         if lost != 0:
             return _to_odd(total, lost)
     return total
+
+
+@jitable
+def sum_to_odd(x: float, y: float) -> float:
+    """As `exact_sum`, for two terms."""
+    total, lost = _two_sum(x, y)
+    return _to_odd(total, lost) if lost != 0 and math.isfinite(total) else total
 
 
 @jitable

@@ -17,6 +17,7 @@ from emu.host.intrinsics import address, call, pointer, reinterpret, stack_array
 from emu.host.jitable import jitable
 from emu.isa.gemm.blocks import EXPONENT_OF_ZERO, Accumulator, Block, leading_exponent, two_to
 from emu.isa.selection import Product
+from emu.isa.traits import Reading
 from emu.isa.units import MAX_BLOCK_LENGTH
 
 
@@ -35,10 +36,11 @@ class Encoding(NamedTuple):
     lone_nan_code: int
     lowest_exponent: int  # That the unit gives a value other than zero.
     flushes_subnormals: int
+    flushes_keeping_sign: int
 
 
 # Places in the settings.
-_BLOCK_LOOP, _BLOCK_LENGTH, _STEP, _SCALE_LENGTH, _ALIGNS_BY_SCALE_ALONE, _ACCUMULATOR = range(6)
+_BLOCK_LOOP, _BLOCK_LENGTH, _STEP, _SCALE_LENGTH, _ALIGNS_BY_SCALE_ALONE, _NAN_CODE, _ACCUMULATOR = range(7)
 A_ENCODING = _ACCUMULATOR + len(Accumulator._fields)
 B_ENCODING = A_ENCODING + len(Encoding._fields)
 _SCALE_ENCODING = B_ENCODING + len(Encoding._fields)
@@ -47,6 +49,7 @@ _PARAMETERS = _SCALE_ENCODING + len(Encoding._fields)
 # The arguments of a loop over blocks.
 _SETTINGS, _PRODUCTS, _EXPONENTS, _LENGTH, _C_BITS = range(5)
 _SCRATCH_LENGTH = 2 * MAX_BLOCK_LENGTH
+_QUIET_NAN = 0x7FF8 << 48
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,7 +59,7 @@ def settings_of(product: Product) -> Array:
     step = unit.general_step()
     if step is None or unit.accumulate.native != F32.native:
         raise TypeError(f"the general loop cannot run family {unit.family} into {unit.accumulate}")
-    a, b = (_encoding(form, reading.lowest_exponent(form), reading.flushes_subnormals) for form in product[1:])
+    a, b = (_encoding(form, reading) for form in product[1:])
     scale = unit.scale or F32  # Unread if there is none.
     return np.array(
         [
@@ -65,10 +68,11 @@ def settings_of(product: Product) -> Array:
             unit.step,
             unit.scale_length or 0,
             reading.aligns_by_scale_alone,
+            unit.nan_code or 0,
             *accumulator_of(unit.accumulate),
             *a,
             *b,
-            *_encoding(scale, scale.lowest_exponent, False)._replace(sign_bit=0),  # A scale's sign is ignored.
+            *_encoding(scale, Reading())._replace(sign_bit=0),  # A scale's sign is ignored.
             *step.parameters,
         ],
         np.int64,
@@ -80,7 +84,7 @@ def accumulator_of(form: Format) -> Accumulator:
 
 
 @functools.cache
-def _encoding(form: Format, lowest_exponent: int, flushes_subnormals: bool) -> Encoding:
+def _encoding(form: Format, reading: Reading) -> Encoding:
     return Encoding(
         form.dtype.itemsize,
         form.padding_bits,
@@ -92,8 +96,9 @@ def _encoding(form: Format, lowest_exponent: int, flushes_subnormals: bool) -> E
         form.max_code,
         form.infinity_code or -1,
         form.sign_bit if form.specials == "negative_zero" else -1,
-        lowest_exponent,
-        flushes_subnormals,
+        reading.lowest_exponent(form),
+        reading.flushes_subnormals,
+        reading.flushes_as_float32 and form.lowest_exponent == F32.lowest_exponent,
     )
 
 
@@ -109,7 +114,7 @@ def _block_loop(step: Callable[..., float]) -> int:
             products = pointer(arguments[_PRODUCTS] + 8 * k, np.float64)
             exponents = pointer(arguments[_EXPONENTS] + 8 * k, np.int64)
             c = step(Block(products, exponents, length, k, scratch), c, accumulator, parameters)
-            if math.isnan(c):
+            if math.isnan(c) and settings[_NAN_CODE]:
                 break
         return reinterpret(c, np.int64)
 
@@ -129,6 +134,15 @@ def run_chain(settings: Any, products: Any, exponents: Any, length: int, c: floa
     arguments[_C_BITS] = reinterpret(c, np.int64)
     total: float = reinterpret(call(settings[_BLOCK_LOOP], arguments), np.float64)
     return total
+
+
+@jitable
+def float32_code(settings: Any, total: float) -> int:
+    """The bits of a chain's result."""
+    if not math.isnan(total):
+        return int(reinterpret(np.float32(total), np.int32))
+    wide = reinterpret(total, np.int64)
+    return int(settings[_NAN_CODE] or (wide >> 63 << 31) | 0x7FC00000 | ((wide >> 29) & 0x3FFFFF))
 
 
 class Line(NamedTuple):
@@ -163,7 +177,7 @@ def decode_line(settings: Any, side: int, line: Line, length: int, values: Any, 
 @jitable
 def _encoding_at(settings: Any, place: int) -> Encoding:
     at = pointer(address(settings) + 8 * place, np.int64)
-    return Encoding(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11])
+    return Encoding(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8], at[9], at[10], at[11], at[12])
 
 
 @jitable
@@ -178,7 +192,10 @@ def _decode(place: int, form: Encoding) -> tuple[float, int]:
     magnitude: Any = code & form.magnitude_mask
     field = magnitude >> form.fraction_bits
     if magnitude > form.max_code or code == form.lone_nan_code:
-        value = math.inf if magnitude == form.infinity_code else math.nan
+        payload = (magnitude - form.infinity_code) << (52 - form.fraction_bits) if form.infinity_code > 0 else 0
+        value = math.inf if magnitude == form.infinity_code else reinterpret(_QUIET_NAN | payload, np.float64)
+    elif form.flushes_keeping_sign and field == 0:
+        value = 0.0
     elif form.flushes_subnormals and field == 0:
         return 0.0, EXPONENT_OF_ZERO
     else:

@@ -12,9 +12,10 @@ from emu.dtypes.formats import Array
 from emu.host.binding import bound_callback
 from emu.host.compiler import compile_callback, compile_function
 from emu.host.copying import address_of
-from emu.host.intrinsics import IEEE_MODE, address, call, pointer, reinterpret, stack_array, swap_float_mode
+from emu.host.intrinsics import IEEE_MODE, address, call, pointer, stack_array, swap_float_mode
 from emu.host.jitable import jitable
-from emu.isa.gemm.chains import A_ENCODING, B_ENCODING, Line, decode_line, run_chain, settings_of
+from emu.isa.gemm.blocks import product_of
+from emu.isa.gemm.chains import A_ENCODING, B_ENCODING, Line, decode_line, float32_code, run_chain, settings_of
 from emu.isa.gemm.layout import A_SCALES, B_SCALES, RESULT, A, B, C, Region, corner
 from emu.isa.selection import Product
 from emu.isa.units import MAX_BLOCK_LENGTH
@@ -23,8 +24,6 @@ from emu.isa.units import MAX_BLOCK_LENGTH
 ROWS, COLUMNS, DEPTH = range(3)
 A_AT, B_AT, C_AT, RESULT_AT, A_SCALES_AT, B_SCALES_AT = range(3, 21, 3)
 ARGUMENTS = 21
-
-_NAN_BITS = 0x7FFFFFFF
 
 
 @functools.cache
@@ -74,11 +73,11 @@ def _recompute_nans(pair: Any) -> int:
                 is_decoded = True
             decode_line(settings, A_ENCODING, _row_of_a(arguments, row), depth, products, exponents)
             for k in range(depth):
-                products[k] *= b_values[k]
+                products[k] = product_of(products[k], b_values[k])
                 exponents[k] += b_exponents[k]
             c: Any = np.float64(pointer(_element(arguments, C_AT, row, column), np.float32)[0])
             total = run_chain(settings, products, exponents, depth, c)
-            pointer(output, np.int32)[0] = _NAN_BITS if math.isnan(total) else reinterpret(np.float32(total), np.int32)
+            pointer(output, np.int32)[0] = float32_code(settings, total)
     swap_float_mode(mode)
     memory[0] = 0  # Keeps it allocated until here.
     return 0

@@ -6,8 +6,8 @@ from emu.dtypes.formats import Format
 from emu.dtypes.rounding import read_native, widen
 from emu.host.lanes import Lanes
 from emu.host.routine import Pointer, Routine, Variable, float_lanes
-from emu.isa.gemm.tile import OPERAND_RANGE, exponent_of, give_up, is_zero, outside
-from emu.isa.traits import Packing, Reading, Tiling
+from emu.isa.gemm.tile import exponent_of, give_up, is_zero, outside
+from emu.isa.traits import OPERAND_RANGE, Packing, Reading, Tiling
 from emu.isa.units import Scaling, Unit
 
 # The positions of the routine's arguments. It fills PADDED_ROWS rows of WIDTH elements, with +0 beyond the source.
@@ -60,6 +60,8 @@ def packed(
     value = read_native(codes, form).to(style.packing.type)
     if style.reading.flushes_subnormals:
         value = (exponent_of(value) < form.lowest_exponent).select(0, value)
+    if style.reading.flushes_as_float32:
+        value = (exponent_of(value) < -126).select((value.view("u32") & 1 << 31).view("f32"), value)
     if style.packing.kind == "exact":
         return value, None
     if style.packing.kind == "ranged":
@@ -120,7 +122,7 @@ def _aligned(value: Lanes, scale: Lanes | None, form: Format, style: Style) -> t
     to zero. So its exponent is raised by the width of the window: if it is still not its block's greatest, it was cut.
     """
     exponent = exponent_of(value).at_least(style.reading.lowest_exponent(form))
-    out_of_range = outside(value, OPERAND_RANGE)
+    out_of_range = outside(value, style.packing.reach)
     if scale is not None and style.scaling:
         shift = exponent_of(scale).at_least(style.scaling.dtype.lowest_exponent)
         is_special = out_of_range | scale.is_nan()

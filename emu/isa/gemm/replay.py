@@ -15,7 +15,7 @@ from emu.host.compiler import compile_function
 from emu.host.copying import address_of
 from emu.host.intrinsics import IEEE_MODE, pointer, swap_float_mode
 from emu.host.jitable import jitable
-from emu.isa.gemm.blocks import Accumulator, nearest
+from emu.isa.gemm.blocks import Accumulator, nearest, product_of
 from emu.isa.gemm.chains import A_ENCODING, B_ENCODING, Line, accumulator_of, decode_line, run_chain, settings_of
 from emu.isa.selection import Product
 from emu.isa.units import MAX_BLOCK_LENGTH, Scales
@@ -76,7 +76,7 @@ def _replay(
     decode_line(settings, A_ENCODING, row, depth, products, exponents)
     decode_line(settings, B_ENCODING, column, depth, run, run_exponents)
     for k in range(depth):
-        products[k] *= run[k]
+        products[k] = product_of(products[k], run[k])
         exponents[k] += run_exponents[k]
     terms = (products, exponents, run, run_exponents)
 

@@ -6,14 +6,12 @@ from contextlib import contextmanager
 
 from emu.host.lanes import Lanes
 from emu.host.routine import Index, Routine, Variable, float_lanes
-from emu.isa.traits import Geometry
+from emu.isa.traits import OPERAND_RANGE, Geometry
 
 ROWS = 4
 VECTORS = 2  # Across the columns.
 DEPTH = 128  # The most of K that one call covers. A packed row of A has this length.
 
-# With operands' exponents within this range, no product, sum or scale factor leaves float32's normal numbers.
-OPERAND_RANGE = 48
 SUM_RANGE = 2 * OPERAND_RANGE
 
 # The positions of a tile's arguments.
@@ -90,3 +88,12 @@ class Tile:
     def store(self) -> None:
         for place, total in zip(self._places, self.sums, strict=True):
             place.store(total.get())
+
+
+class RangedTile(Tile):
+    """For float32 arithmetic on `ranged` operands. No sum then overflows or is subnormal, if it starts within range."""
+
+    def __init__(self, routine: Routine, geometry: Geometry) -> None:
+        super().__init__(routine, geometry, "f32", "f32")
+        for total in self.sums:
+            total.set(give_up(outside(total.get(), SUM_RANGE), total.get()))

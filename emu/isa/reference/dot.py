@@ -8,19 +8,13 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from emu.dtypes.exact import NAN, ZERO, Number, leading_exponent, number, rounded, two_to
+from emu.dtypes.exact import NAN, ZERO, Number, decode, number, rounded, two_to
 from emu.dtypes.formats import F16, F32, Format
+from emu.isa.reference import flushing, rdna
 from emu.isa.reference.ieee import add, multiply, non_finite_sum
+from emu.isa.reference.terms import Term, cut, exponent_in, signed_zero_if_small
 from emu.isa.selection import Product
 from emu.isa.units import Unit
-
-
-class Term(NamedTuple):
-    """A number, and the exponent by which the hardware aligns it. That need not be its leading bit's."""
-
-    number: Number
-    exponent: int
-    counts_as_non_zero: bool = False
 
 
 class Element(NamedTuple):
@@ -34,6 +28,7 @@ class Twin(NamedTuple):
     term: Callable[[Product, Element, Element], Term]
     block: Callable[[Unit, list[Term], Number], Number]
     at_each_instruction: Callable[[Number], Number] = lambda c: c
+    nan: Number | None = NAN  # Every NaN result, unless the block says which.
 
 
 def dot(product: Product, a: Sequence[Element], b: Sequence[Element], c: Number) -> Number:
@@ -44,11 +39,17 @@ def dot(product: Product, a: Sequence[Element], b: Sequence[Element], c: Number)
         if start % unit.step == 0:
             c = twin.at_each_instruction(c)
         c = twin.block(unit, terms[start : start + unit.block_length], c)
-    return NAN if c.kind == "nan" else c
+    return twin.nan if twin.nan and c.kind == "nan" else c
 
 
 def _plain_term(product: Product, a: Element, b: Element) -> Term:
-    return Term(multiply(a.number, b.number), _exponent(a.number, product.a) + _exponent(b.number, product.b))
+    exponent = exponent_in(a.number, product.a) + exponent_in(b.number, product.b)
+    nan = next((x for x in (a.number, b.number) if x.kind == "nan"), None)
+    return Term(multiply(a.number, b.number), exponent, operand_nan=nan)
+
+
+def _term_without_subnormals(product: Product, a: Element, b: Element) -> Term:
+    return _plain_term(product, Element(signed_zero_if_small(a.number)), Element(signed_zero_if_small(b.number)))
 
 
 def _f16_term(product: Product, a: Element, b: Element) -> Term:
@@ -63,7 +64,7 @@ def _term_aligned_by_scales(product: Product, a: Element, b: Element) -> Term:
     form = product.unit.scale
     assert form and a.scale and b.scale
     scaled = multiply(multiply(a.number, b.number), multiply(a.scale, b.scale))
-    return Term(scaled, _exponent(a.scale, form) + _exponent(b.scale, form))
+    return Term(scaled, exponent_in(a.scale, form) + exponent_in(b.scale, form))
 
 
 def _scaled_term(product: Product, a: Element, b: Element) -> Term:
@@ -71,27 +72,18 @@ def _scaled_term(product: Product, a: Element, b: Element) -> Term:
     return Term(scaled.number, scaled.exponent + _plain_term(product, a, b).exponent)
 
 
-def _exponent(x: Number, form: Format) -> int:
-    return max(leading_exponent(x.magnitude), form.lowest_exponent) if x.magnitude else form.lowest_exponent
-
-
-def _cut(value: Fraction, exponent: int, direction: Callable[[Fraction], int]) -> Fraction:
-    """`value` as a multiple of 2^exponent."""
-    return direction(value / two_to(exponent)) * two_to(exponent)
-
-
 def _truncated(unit: Unit, products: list[Term], c: Number) -> Number:
     assert unit.alignment_bits and unit.result_bits and unit.exponent_floor is not None
     form = unit.accumulate
-    terms = [*products, Term(c, _exponent(c, form))]
+    terms = [*products, Term(c, exponent_in(c, form))]
     if special := non_finite_sum([term.number for term in terms]):
         return special
     top = max(
         [unit.exponent_floor, *(term.exponent for term in terms if term.counts_as_non_zero or not term.number.is_zero)]
     )
-    total = Fraction(sum(_cut(term.number.value, top - unit.alignment_bits, math.trunc) for term in terms))
+    total = Fraction(sum(cut(term.number.value, top - unit.alignment_bits, math.trunc) for term in terms))
     direction: Callable[[Fraction], int] = math.trunc if unit.rounding == "toward_zero" else round
-    result = _cut(total, _exponent(number(total), form) - unit.result_bits, direction)
+    result = cut(total, exponent_in(number(total), form) - unit.result_bits, direction)
     return Number(result < 0, kind="infinite") if abs(result) > form.largest else number(result)
 
 
@@ -152,13 +144,13 @@ def _lanes_rounded_down(unit: Unit, lanes: list[list[Term]], c: Number, *, drops
     for lane in lanes:
         if exponents := [term.exponent for term in lane if not term.number.is_zero]:
             tops.append(max(exponents))
-            lane_sums.append(Fraction(sum(_cut(term.number.value, tops[-1] - bits, math.trunc) for term in lane)))
-    products_sum = Fraction(sum(_cut(value, max(tops) - bits, math.floor) for value in lane_sums))
-    top = max([_exponent(c, F32), *tops])
-    if drops_far_c and _exponent(c, F32) < top - bits - 1:
+            lane_sums.append(Fraction(sum(cut(term.number.value, tops[-1] - bits, math.trunc) for term in lane)))
+    products_sum = Fraction(sum(cut(value, max(tops) - bits, math.floor) for value in lane_sums))
+    top = max([exponent_in(c, F32), *tops])
+    if drops_far_c and exponent_in(c, F32) < top - bits - 1:
         c = ZERO
-    total = _cut(products_sum, top - 32, math.floor) + _cut(c.value, top - bits, math.floor)
-    result = rounded(number(_cut(total, _exponent(number(total), F32) - 31, math.floor)), F32)
+    total = cut(products_sum, top - 32, math.floor) + cut(c.value, top - bits, math.floor)
+    result = rounded(number(cut(total, exponent_in(number(total), F32) - 31, math.floor)), F32)
     return result._replace(negative=total < 0)
 
 
@@ -203,8 +195,13 @@ TWINS = {
     "H": Twin(_f16_term, _through_f16),
     "E": Twin(_plain_term, _exact),
     "P": Twin(_flushed_term, _pairwise, at_each_instruction=lambda c: _plus_zero_if_small(c, F32)),
-    "R": Twin(_plain_term, _rounding_down),
-    "R2": Twin(_plain_term, _even_odd),
+    "R": Twin(_plain_term, _rounding_down, nan=decode(0xFFC00000, F32)),
+    "R2": Twin(_plain_term, _even_odd, nan=decode(0xFFC00000, F32)),
+    "W3": Twin(_term_without_subnormals, rdna.complementing, nan=None),
+    "W4": Twin(_plain_term, rdna.flooring, nan=None),
+    "X": Twin(_term_without_subnormals, flushing.flushing_fma, nan=None),
+    "O": Twin(_term_without_subnormals, flushing.to_odd, nan=decode(0x7FC00000, F32)),
+    "C": Twin(_term_without_subnormals, flushing.whole_c),
     "int": Twin(_plain_term, _wrapping),
     "int_saturating": Twin(_plain_term, _saturating),
     "int_pairs": Twin(_plain_term, _clamping_pairs),

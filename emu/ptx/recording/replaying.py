@@ -52,7 +52,7 @@ def _own_target(launch: RecordedLaunch) -> Target:
     name = launch.ran_by.target
     for chip in targets().values():
         if name in (chip.name, chip.architecture, *chip.aliases):
-            return chip
+            return find_target(name)
     raise InputError(f"it ran on {name}, which is not a built-in target. Give --target")
 
 
