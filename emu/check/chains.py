@@ -17,7 +17,7 @@ from emu.kernels.natures import Attention, MatrixProduct
 from emu.kernels.schedule import NO_SPLIT
 from emu.kernels.types import TensorType
 
-ONE_CHAIN = {"promote_every": None, "split_k": NO_SPLIT}
+ONE_CHAIN = {"promote_every": None, "split_k": NO_SPLIT, "remainder_first": None}
 
 
 class Chain(NamedTuple):

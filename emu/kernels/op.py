@@ -75,6 +75,7 @@ class Op:
     # own: a NaN result is the one that the target's arithmetic returns. moved: it comes from an operand.
     nan: Literal["own", "moved", "unknown"] = "unknown"
     chip_approximation: bool = False  # Its option `instruction` names one of a target's `approximations`.
+    library: Callable[..., str | None] | None = None  # Whose steps it follows with these options, if anyone's.
 
     # For generated inputs and fuzzing.
     example: Example = field(default_factory=Example)
@@ -227,6 +228,9 @@ class Op:
 
     def requests(self, types: Mapping[str, Any], options: Mapping[str, Any]) -> list[Request]:
         return self.consult(self.products, types, options) if self.products else []
+
+    def library_followed(self, options: Mapping[str, Any]) -> str | None:
+        return self.consult(self.library, {}, options) if self.library else None
 
     def consult(self, function: Callable[..., Any], types: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         """Call one of the traits that are functions, with the types and options that it asks for."""

@@ -13,9 +13,11 @@ from emu.isa.formulas import Formula, Value, plus, specialise
 from emu.isa.machine import Machine
 
 OrderName = Literal["lanes", "serial", "pairwise"]
+OrderOrTorch = Literal["lanes", "serial", "pairwise", "torch"]  # `torch_orders` has the last.
 
 # The `alternatives` of an op that has these two options.
 ORDERS: dict[str, tuple[Any, ...]] = {"order": get_args(OrderName), "lanes": (4, 8, 16, 32, 64, 128, 256)}
+ORDERS_AND_TORCH = ORDERS | {"order": get_args(OrderOrTorch)}
 
 
 def _power_of_two(count: int) -> int:
@@ -28,7 +30,7 @@ LaneCount = Annotated[pydantic.StrictInt, pydantic.AfterValidator(_power_of_two)
 
 
 class Order(NamedTuple):
-    name: OrderName = "lanes"
+    name: OrderOrTorch = "lanes"
     lanes: int = 32
 
 
@@ -50,7 +52,7 @@ def reduce(machine: Machine, combine: Formula, start: Array, order: Order, term:
     operands = tuple(x if x.shape == whole else np.broadcast_to(x, whole) for x in operands)
     if order.name == "pairwise" and length:
         return _tree(machine, combine, form, machine.apply(term, form, *operands))
-    step = specialise(_step, combine, term)
+    step = specialise(_step, combine, term)  # In float64, which only a reference takes, `torch` is `lanes`.
     # Lanes beyond the length would hold only the start.
     lanes = 1 if order.name == "serial" else min(order.lanes, 1 << max(length - 1, 0).bit_length())
     rounds, rest = divmod(length, lanes)

@@ -5,6 +5,7 @@ gives them arrays, and `explain` records their steps, to replay thousands of sch
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -29,13 +30,19 @@ class SplitK(Record):
     count: Annotated[pydantic.StrictInt, pydantic.Field(ge=1, le=MAX_SPLITS)]
     tile: Count | None = None
     assign: Literal["contiguous", "interleaved"] = "contiguous"
-    reduce: Literal["serial", "pairwise", "cublaslt"] = "serial"
+    reduce: Literal["serial", "pairwise", "cublaslt", "butterfly"] = "serial"
     partials: DType | None = None
+    total: DType | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _from_a_count(cls, given: Any) -> Any:
         return given if isinstance(given, dict | SplitK) else {"count": given}
+
+    @property
+    def narrow_types(self) -> list[Format]:
+        """Those that it rounds a sum to."""
+        return [form for form in (self.partials, self.total) if form]
 
     def tile_length(self, depth: int, block_length: int) -> int:
         return min(self.tile or block_length, max(depth, 1))
@@ -67,25 +74,27 @@ def result_format(accumulate: Format, promote_every: int | None, split_k: SplitK
     if promote_every and not (accumulate.is_float and accumulate.bits <= 32):
         raise InputError(f"promote_every adds into float32, so it does not suit an accumulator of {accumulate}")
     result = F32 if promote_every else accumulate
-    if split_k.partials and (split_k.partials.kind != result.kind or not split_k.partials.has_zero):
-        raise InputError(f"partial sums of {result} cannot be kept as {split_k.partials}")
+    for form in split_k.narrow_types:
+        if form.kind != result.kind or not form.has_zero:
+            raise InputError(f"partial sums of {result} cannot be kept as {form}")
     return result
 
 
 def split_sum(
     length: int,
     promote_every: int | None,
+    remainder_first: int | None,
     start: Sum,
     zero: Sum,
     chain: Callable[[int, int, Sum], Sum],
     add: Callable[[Sum, Sum], Sum],
 ) -> Sum:
     """One split's `length` products, onto `start`. `chain(first, stop, c)` runs the unit over some of them."""
-    if promote_every is None:
-        return chain(0, length, start) if length else start
+    remainder = length % remainder_first if remainder_first else 0
+    cuts = sorted({0, *range(remainder, length, promote_every or max(length, 1)), length})
     total = start
-    for first in range(0, length, promote_every):
-        total = add(total, chain(first, min(first + promote_every, length), zero))
+    for first, stop in itertools.pairwise(cuts):
+        total = add(total, chain(first, stop, zero)) if promote_every else chain(first, stop, total)
     return total
 
 
@@ -104,21 +113,34 @@ def total_sum(
         total = sum_of(split, c if split == 0 else zero)
         return kept_as(total, split_k.partials) if split_k.partials else total
 
+    def running(total: Sum) -> Sum:
+        return kept_as(total, split_k.total) if split_k.total else total
+
+    def joined(left: Sum, right: Sum) -> Sum:
+        return running(add(left, right))
+
+    def butterfly(first: int, distance: int) -> Sum:
+        if first + distance >= count:
+            return partial(first)
+        return joined(butterfly(first, 2 * distance), butterfly(first + distance, 2 * distance))
+
     def tree(first: int, length: int) -> Sum:
         if length == 1:
             return partial(first)
         left = 1 << ((length - 1).bit_length() - 1)  # The greatest power of two below the length.
-        return add(tree(first, left), tree(first + left, length - left))
+        return joined(tree(first, left), tree(first + left, length - left))
 
-    if split_k.reduce == "pairwise" or count == 1:
+    if split_k.reduce == "serial" or count == 1:
+        return functools.reduce(joined, map(partial, range(1, count)), running(partial(0)))
+    if split_k.reduce == "pairwise":
         return tree(0, count)
-    if split_k.reduce == "serial":
-        return functools.reduce(add, map(partial, range(count)))
+    if split_k.reduce == "butterfly":
+        return butterfly(0, 1)
     last, half = count - 1, ceiling(count, 2)
     total = partial(last)
     for split in range(half):
-        pair = add(partial(split), partial(split + half)) if split + half < last else partial(split)
-        total = add(total, pair)
+        pair = joined(partial(split), partial(split + half)) if split + half < last else partial(split)
+        total = joined(total, pair)
     return total
 
 
@@ -131,6 +153,8 @@ def multiply(
     promote_every: int | None,
     split_k: SplitK,
     scales: Scales | None = None,
+    *,
+    remainder_first: int | None = None,
 ) -> Array:
     """a is [..., M, K], b is [..., K, N] and c is [..., M, N], all with the same leading dimensions.
 
@@ -160,7 +184,7 @@ def multiply(
             run_scales = own_scales.part(slice(first // group, ceiling(stop, group))) if own_scales else None
             return machine.chain(product, own_a[..., first:stop], own_b[..., first:stop, :], onto, run_scales)
 
-        return split_sum(own_a.shape[-1], promote_every, start, None, chain, add)
+        return split_sum(own_a.shape[-1], promote_every, remainder_first, start, None, chain, add)
 
     if 0 in (*a.shape[:-1], b.shape[-1]):  # With no outputs, K may be of any length.
         return as_array(None)

@@ -115,8 +115,8 @@ def _for_the_unit(
     plain_settings = {key: None for key in ("accumulate", "weight_dtype") if key in node.options} | {
         "instruction": instruction
     }
-    if (split_k := node.options.get("split_k")) and split_k.partials and not split_k.partials.is_float:
-        plain_settings["split_k"] = split_k.model_copy(update={"partials": None})
+    if (split_k := node.options.get("split_k")) and not all(form.is_float for form in split_k.narrow_types):
+        plain_settings["split_k"] = split_k.model_copy(update={"partials": None, "total": None})
     if widened := [wanted[slot] for slot in operands if wanted[slot] != types[slot].dtype]:
         use(F32 if F32 in widened else widened[0])
     lacks_units = target.types is not None and not target.units

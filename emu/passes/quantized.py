@@ -19,7 +19,7 @@ from emu.kernels.zero_points import integer_conv, integer_matmul
 from emu.passes.recipes import Multiply
 from emu.passes.rewriting import Pass, ProductPass, Rewrite
 
-_SCHEDULE = ("instruction", "promote_every", "split_k")
+_SCHEDULE = ("instruction", "promote_every", "split_k", "remainder_first")
 
 
 def _dequantizers(made_by: Mapping[str, Node], node: Node, *, through_casts: bool = False) -> list[Node | None]:

@@ -108,6 +108,7 @@ class ProductPass(Pass):
     accumulate: DType | None = None
     promote_every: Count | None = None
     split_k: SplitK | None = None
+    remainder_first: Count | None = None
 
     def multiplier(self, inherited: dict[str, Any]) -> Callable[..., Any]:
         """A function that records a product op by name. `inherited` has the settings of the old product."""

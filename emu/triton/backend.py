@@ -79,7 +79,7 @@ class TritonBackend(Backend):
             return f"the target is {target}, but the attached device is {self.attached_target()}"
         if not has_rules(target):
             return f"what Triton compiles for {target} is not known"
-        if node.op.on_host:
+        if node.op.on_host or node.op.library_followed(node.options):
             return "it has no Triton form"
         for request in node.op.requests(node.argument_types(kernel.types), node.options):
             product = select(target, *request)

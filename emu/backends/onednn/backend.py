@@ -133,9 +133,11 @@ def _wanted(node: Node, args: dict[str, Any], target: Target, call: Call) -> Ari
     instruction = unit.cpu_instruction()
     if instruction is None:
         return None
+    if options["split_k"].count > 1 or options["split_k"].narrow_types or options["remainder_first"]:
+        return None
     if unit.accumulate == INT32:  # A wrapping sum is the same in any order.
-        return Arithmetic(instruction) if options["split_k"].count == 1 and not options["split_k"].partials else None
-    if options["split_k"].count > 1 or options["split_k"].partials or options.get("weight_dtype") not in (None, F32):
+        return Arithmetic(instruction)
+    if options.get("weight_dtype") not in (None, F32):
         return None
     promote_every = options["promote_every"] if (options["promote_every"] or call.depth) < call.depth else None
     return Arithmetic(instruction, promote_every, options.get("scale_at"))

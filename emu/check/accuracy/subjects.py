@@ -22,7 +22,7 @@ from emu.passes.quantizing import GEOMETRY, fixed_values, layer_of
 # It is handed each layer as the reference reaches it, and returns the layer's product in float64.
 Observer = Callable[[Layer], Array]
 
-_SETTINGS = ("instruction", "accumulate", "input_precision", "promote_every", "split_k")
+_SETTINGS = ("instruction", "accumulate", "input_precision", "promote_every", "split_k", "remainder_first")
 
 
 class Outcome(NamedTuple):

@@ -10,6 +10,7 @@ from emu.isa.catalog import targets
 from emu.isa.selection import select
 from emu.isa.tuned import TunedMachine
 from emu.isa.units import Unit
+from emu.kernels.schedule import NO_SPLIT, SplitK
 
 _MOST_DOUBLINGS = 4
 
@@ -83,7 +84,7 @@ class Sum(NamedTuple):
     typical_term: Array
 
 
-def dot(unit: Unit, result: Format, a: Side, b: Side, c: Ball | None, partials: Format | None = None) -> Sum:
+def dot(unit: Unit, result: Format, a: Side, b: Side, c: Ball | None, split_k: SplitK = NO_SPLIT) -> Sum:
     """All that a @ b + c can be."""
     is_odd = _meets(~np.isfinite(a.values.centre), ~np.isfinite(b.values.centre))
     is_free = _meets(np.isinf(_radii(a.values)), np.isinf(_radii(b.values)))
@@ -107,15 +108,21 @@ def dot(unit: Unit, result: Format, a: Side, b: Side, c: Ball | None, partials: 
     spread = spread + (depth + 4) * 2.0**-51 * magnitudes  # numpy's own order of summation is unknown too.
     reach = (magnitudes + abs(centre) + spread) / 2
     narrowing: Array | float = 0.0
+    growth, partials = 1.0, split_k.partials
     if partials is not None and partials != result:
         narrowing = partials.unit_roundoff * magnitudes * 1.01 + depth * least_step(partials)
+        growth += partials.unit_roundoff
         is_free = is_free | (reach * 1.01 >= partials.largest)
+    if (total := split_k.total) is not None and total != result:  # Each split rounds a sum that is within reach.
+        compounded = (1 + total.unit_roundoff) ** split_k.count
+        narrowing = (narrowing + split_k.count * least_step(total)) * compounded + reach * (compounded - 1)
+        growth *= compounded
+        is_free = is_free | ((reach + narrowing) * 1.01 >= total.largest)
     rates = rates_of(unit, result)
     gains_by_signs = unit.error_rate().cuts_toward_zero and rates.product > rates.addition
     of_one_sign = _most_of_one_sign(first, second) if gains_by_signs else None
     error = error_of_sum(rates, depth, reach + narrowing, aligned_sum, aligned_top, of_one_sign)
-    if partials is not None and partials != result:
-        error = error * (1 + partials.unit_roundoff) + narrowing
+    error = error * growth + narrowing
     # An infinity times a value that may or may not be zero.
     is_free = is_free | ~np.isfinite(error) | (is_odd & has_radius)
     ball = Ball(np.where(is_odd, odd, centre), np.where(is_odd, 0, spread + error))

@@ -66,7 +66,12 @@ def run_in_order(kernel: Kernel, inputs: Mapping[str, Array], target: Target, or
 def _options(node: Node, order: Order) -> dict[str, Any]:
     changes = {key: value for key, value in order.options.items() if key in node.options}
     if "split_k" in changes:
-        changes["split_k"] = node.options["split_k"].model_copy(update={"count": changes["split_k"]})
+        own = node.options["split_k"]  # With a narrow total, more splits would round more often than the kernel allows.
+        changes["split_k"] = own.model_copy(update={"count": own.count if own.total else changes["split_k"]})
+    if node.options.get("style"):  # It has its own tiles and order.
+        changes = {}
+    if node.options.get("order") == "torch":
+        changes.setdefault("order", "lanes")
     if isinstance(node.op.nature, natures.Softmax) and (order.seed is not None or order.sorting):
         changes["block"] = None  # An online softmax's steps depend on each other.
     return {**node.options, **changes}

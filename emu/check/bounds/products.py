@@ -39,17 +39,18 @@ def _sum(context: Context, low: Chain, high: Chain) -> Ball:
     b = side(Interval(low.b, high.b), low.product.b, b_scales)
     c = None if low.c is None or high.c is None else Interval(low.c, high.c).ball()
     form = result_format(unit.accumulate, context.options["promote_every"], split)
-    total = dot(unit, form, a, b, c, split.partials)
+    total = dot(unit, form, a, b, c, split)
     return context.held_to(total.typical_term, "product", total.ball, form)
 
 
 def _integers(context: Context, chain: Chain) -> Interval:
     """A wrapping sum is the same in any order. One that may saturate can be anything."""
     context.require_exact()
-    [exact], unit, partials = context.model(context.ends(0)), chain.product.unit, context.options["split_k"].partials
+    [exact], unit = context.model(context.ends(0)), chain.product.unit
+    limit = min((form.largest for form in context.options["split_k"].narrow_types), default=np.inf)
     a, b = abs(as_float64(chain.a)), abs(as_float64(chain.b))
     reach = a @ b + (0 if chain.c is None else abs(as_float64(chain.c)))
-    may_clamp = (reach > (partials.largest if partials else np.inf)) | unit.may_clamp(a, b, reach)
+    may_clamp = (reach > limit) | unit.may_clamp(a, b, reach)
     if may_clamp.any():
         context.notes.append(f"{context.node} may saturate, and then has no bound")
     if context.is_narrow:

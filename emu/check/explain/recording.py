@@ -18,6 +18,7 @@ FORMS = [F32, BF16, F16]  # The types that a recorded schedule can add in, and k
 class Schedule(NamedTuple):
     promote_every: int | None
     split_k: SplitK
+    remainder_first: int | None = None
 
 
 class Partition(NamedTuple):
@@ -63,15 +64,15 @@ class _Recorder:
 
 
 @functools.lru_cache(maxsize=4096)
-def _split_program(length: int, promote_every: int | None) -> _Program:
+def _split_program(length: int, promote_every: int | None, remainder_first: int | None) -> _Program:
     recorder = _Recorder()
     chain = functools.partial(recorder.step, CHAIN)
-    return recorder.program(split_sum(length, promote_every, START, ZERO, chain, recorder.add))
+    return recorder.program(split_sum(length, promote_every, remainder_first, START, ZERO, chain, recorder.add))
 
 
 @functools.lru_cache(maxsize=4096)
-def _total_program(count: int, reduce: str, partials: Format | None) -> _Program:
-    recorder, split_k = _Recorder(), SplitK.model_construct(count=count, reduce=reduce, partials=partials)
+def _total_program(count: int, reduce: str, partials: Format | None, total: Format | None) -> _Program:
+    recorder, split_k = _Recorder(), SplitK.model_construct(count=count, reduce=reduce, partials=partials, total=total)
     sum_of = functools.partial(recorder.step, SPLIT)
     return recorder.program(total_sum(split_k, START, ZERO, sum_of, recorder.kept_as, recorder.add))
 
@@ -95,20 +96,22 @@ def record(schedules: Sequence[Schedule], depth: int, unit: Unit) -> Schedules:
         return len(orders) - 1
 
     @functools.cache
-    def dealing(count: int, tile: int | None, assign: str, promote_every: int | None) -> tuple[int, int, int]:
+    def dealing(
+        count: int, tile: int | None, assign: str, promote_every: int | None, remainder_first: int | None
+    ) -> tuple[int, int, int]:
         first_row, first_k = len(splits), 0
         for length in partition(count, tile, assign, depth, unit.block_length).lengths:
-            splits.append((first_k, split_program(length, promote_every)))
+            splits.append((first_k, split_program(length, promote_every, remainder_first)))
             first_k += length
         adder = FORMS.index(result_format(unit.accumulate, promote_every, NO_SPLIT))
         return order(count, tile, assign), first_row, adder
 
     rows = [
         (
-            *dealing(split.count, split.tile, split.assign, every),
-            total_program(split.count, split.reduce, split.partials),
+            *dealing(split.count, split.tile, split.assign, every, remainder_first),
+            total_program(split.count, split.reduce, split.partials, split.total),
         )
-        for every, split in schedules
+        for every, split, remainder_first in schedules
     ]
     stops = np.cumsum([len(program.steps) for program in programs])
     places = [(stop - len(steps), stop, result) for (steps, result), stop in zip(programs, stops, strict=True)]

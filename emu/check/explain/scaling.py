@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from emu.check.chains import ONE_CHAIN
 from emu.check.explain.candidates import Arguments, Build, Change, Proposal, again, origin, rewritten
 from emu.dtypes.formats import BF16, E4M3, E8M0, F16, F32, Format
 from emu.kernels.graph import Kernel, Node
@@ -36,7 +37,7 @@ def _of_scaled_matmul(kernel: Kernel, node: Node) -> Iterator[tuple[str, Build]]
     if types["scale_a"].dtype in (E8M0, E4M3):
         return
     turned = {key: node.options[key] for key in ("transpose_a", "transpose_b")}
-    settings = {key: node.options[key] for key in ("instruction", "accumulate", "promote_every", "split_k")} | turned
+    settings = {key: node.options[key] for key in ("instruction", "accumulate", *ONE_CHAIN)} | turned
 
     def scales(given: Any) -> list[Any]:
         """Both scales in float32, in shapes that broadcast against the result."""

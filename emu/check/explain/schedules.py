@@ -23,7 +23,8 @@ _COUNTS = (*range(2, 33), 48, 64)
 _PROMOTIONS = (None, 16, 32, 64, 128, 256, 512, 1024)
 # These are not tried together with a new split.
 _RARE_PROMOTIONS = (4, 8, *(n for n in range(48, 512, 16) if n not in _PROMOTIONS), 2048, 4096)
-_TILES = {"contiguous": (16, 32, 64, 128, 256), "interleaved": (16, 32, 64, 128)}
+_TILES = {"contiguous": (8, 16, 32, 64, 128, 256), "interleaved": (16, 32, 64, 128)}
+_VECTORS = (2, 4, 8)  # How many neighbours a lane takes at a time, in a kernel that uses no matrix unit.
 _USUAL_COUNTS = (1, 2, 3, 4, 8, 16)
 _MOST_PRODUCTS = 1 << 15  # In one row.
 
@@ -33,6 +34,7 @@ def _splits(depth: int, length: int) -> list[SplitK]:
     """The splits to try for this K and block length. Of those that give the same sum, the plainest is kept."""
     splits, seen = [NO_SPLIT], set()
     dealings = [(assign, tile) for assign, tiles in _TILES.items() for tile in (None, *tiles)]
+    dealings += [("interleaved", tile) for tile in _VECTORS if length == 1]
     for count, (assign, tile) in itertools.product(_COUNTS, dealings):
         ks, lengths = partition(count, tile, assign, depth, length)
         used = count - lengths.count(0)
@@ -43,6 +45,8 @@ def _splits(depth: int, length: int) -> list[SplitK]:
         seen.add(key)
         for reduce, form in itertools.product(_reductions(count, used), (None, BF16, F16)):
             splits.append(_split(count=count, tile=tile, assign=assign, reduce=reduce, partials=form))
+            if form and reduce == "serial" and assign == "contiguous":
+                splits += [_split(count=count, tile=tile, partials=partials, total=form) for partials in (None, form)]
     return splits
 
 
@@ -53,6 +57,8 @@ def _reductions(count: int, used: int) -> list[str]:
         orders.append("serial")
     if used == count and count > 3:
         orders.append("pairwise")
+    if used == count > 2 and count.bit_count() == 1:
+        orders.append("butterfly")
     if count > 2:
         orders.append("cublaslt")
     return orders
@@ -70,8 +76,8 @@ def _schedules(own: Schedule, depth: int, length: int, changes: int, may_promote
     promotions = [n for n in intervals if n != own.promote_every and (n or 0) < depth and may_promote]
     splits = [split for split in _splits(depth, length) if split != own.split_k]
     if changes == 2:
-        return tuple(Schedule(n, split) for n in promotions for split in splits)
-    return (*(Schedule(n, own.split_k) for n in promotions), *(Schedule(own.promote_every, split) for split in splits))
+        return tuple(own._replace(promote_every=n, split_k=split) for n in promotions for split in splits)
+    return (*(own._replace(promote_every=n) for n in promotions), *(own._replace(split_k=split) for split in splits))
 
 
 class ScheduleSearch:
@@ -93,12 +99,12 @@ class ScheduleSearch:
         if not (product := unit_for(base.target, *node.op.requests(types, node.options)[0])):
             return
         unit = product.unit
-        own, depth = Schedule(node.options["promote_every"], node.options["split_k"]), depth_of(node, types)
+        own, depth = Schedule(*(node.options[key] for key in Schedule._fields)), depth_of(node, types)
         if not unit.accumulate.is_float or depth < 2:
             return
         schedules = _schedules(own, depth, unit.block_length, changes, unit.accumulate.bits <= 32)
         try:
-            if unit.accumulate.bits > 32 or own.split_k.partials not in (None, *FORMS):
+            if unit.accumulate.bits > 32 or not set(own.split_k.narrow_types) <= set(FORMS):
                 raise CannotStackError
             fitting = self._fitting(base, node, schedules, positions) if schedules else []
         except CannotStackError:
@@ -162,7 +168,7 @@ def _cost(split: SplitK) -> int:
 
 def _with_schedule(base: Candidate, node: Node, own: Schedule, schedule: Schedule) -> Candidate:
     candidate, at = base, origin(node)
-    interval, split = schedule
+    interval, split, _ = schedule
     if interval != own.promote_every:
         text = f"promotion every {interval} (promote_every={interval})" if interval else "no promotion"
         candidate = candidate.changed(Change("promotion", at, text, {"promote_every": interval}))

@@ -21,6 +21,8 @@ _LEAST_NORMAL = 2.0**-126
 _LEAST_NORMAL_F64 = 2.0**-1022
 _FRACTION = 0x7FFFFF
 _TURNS_PER_RADIAN = float.fromhex("0x1.45f306p-3")  # The f32 nearest to 1 / (2 pi).
+_LOG2_E_OVER_252 = float.fromhex("0x1.77313ap-8")
+_LOG2_E_HIGH, _LOG2_E_LOW = float.fromhex("0x1.715476p+0"), float.fromhex("0x1.4ae0cp-26")
 _TANH_FIRST_ROWS = tuple(itertools.accumulate((1 << bits for bits in TANH_ROW_BITS.values()), initial=0))
 
 
@@ -34,6 +36,14 @@ def ex2(x: V, flushes: bool) -> V:
     has_fraction = (fixed & _FRACTION) > 0
     fixed = (x < 0).select(-fixed - has_fraction.to("i32"), fixed)
     return x.is_nan().select(x, _scaled(value_near_one("ex2", fixed & _FRACTION), fixed >> 23))
+
+
+def expf(x: V) -> V:
+    """CUDA's accurate `expf`, which takes the whole part out of x log2(e) before `ex2`."""
+    place = x.fma(_LOG2_E_OVER_252, 0.5).at_least(0).at_most(1)
+    whole = (place.to("f64") * 252).floor().to("f32") - 126
+    y = ex2(x.fma(_LOG2_E_LOW, x.fma(_LOG2_E_HIGH, -whole)), True)
+    return y * power_of_two(whole.is_nan().select(0, whole).to("i32"))
 
 
 def rcp(x: V, flushes: bool) -> V:

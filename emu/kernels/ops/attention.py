@@ -1,4 +1,4 @@
-"""Attention, tiled as FlashAttention is. It has our own exp, so its bits are not those of that library."""
+"""Attention in tiles. By default it has our own exp and order, and with a `style` those of FlashAttention."""
 
 import math
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from emu.dtypes.formats import SATURATING, Array, DType, Format, format_of
+from emu.dtypes.formats import F32, SATURATING, Array, DType, Format, format_of
 from emu.errors import InputError
 from emu.isa.formulas import Value, times
 from emu.isa.machine import Machine
 from emu.isa.selection import Product
-from emu.kernels import schedule
+from emu.kernels import flash, schedule
 from emu.kernels.defining import op
 from emu.kernels.example import Example
 from emu.kernels.natures import Attention
@@ -34,8 +34,16 @@ def _attention_type(
     input_precision: str | None,
     promote_every: int | None,
     out_dtype: Format | None,
+    style: str | None,
+    key_tile: int | None,
+    scale: float | None,
+    block: int,
+    order: str,
+    lanes: int,
 ) -> TensorType:
     check_kind("q", q, "float")
+    has_own_order = (block, order, lanes, promote_every) != (128, "lanes", 32, None)
+    flash.check(style, key_tile, q, mask, scale, has_own_order)
     common_format(q=q, k=k, v=v)
     check_precision(q, k, input_precision)
     schedule.result_format(working_format(q), promote_every, schedule.NO_SPLIT)
@@ -131,7 +139,15 @@ class _Attention:
     Attention(("q", "k", "v")),
     products=_attention_products,
     example=Example("q:T:M,16 k:T:K,16 v:T:K,8", "bf16"),
-    alternatives=ORDERS | {"block": softmax.BLOCKS, "masked_row": get_args(MaskedRow), "promote_every": _PROMOTIONS},
+    alternatives=ORDERS
+    | {
+        "block": softmax.BLOCKS,
+        "masked_row": get_args(MaskedRow),
+        "promote_every": _PROMOTIONS,
+        "style": (None, *get_args(flash.Style)),
+        "key_tile": flash.KEY_TILES,
+    },
+    library=flash.source,
 )
 def attention(
     machine: Machine,
@@ -150,6 +166,8 @@ def attention(
     lanes: LaneCount = 32,
     masked_row: MaskedRow = "zero",
     out_dtype: DType | None = None,
+    style: flash.Style | None = None,
+    key_tile: Count | None = None,
 ) -> Array:
     """softmax(q k' * scale + mask) v, for [..., heads, length, width]. `scale` defaults to 1 / sqrt(width).
 
@@ -167,6 +185,9 @@ def attention(
     A causal query skips the blocks that lie wholly beyond it. The result is o / s, rounded to `out_dtype`, by default
     q's; an 8-bit type saturates. A query that sees no key gives zeros, or NaN with `masked_row="nan"`. A score of NaN
     or +inf gives a row of NaN. As on a device, a masked key's v is still multiplied by 0, so it must be finite.
+
+    A `style` has [that library's steps](libraries.md#flashattention) in place of 1 to 4, and its width of tile unless
+    `key_tile` gives one.
     """
     form, operand, width = working_format(q), format_of(q.dtype), q.shape[-1]
     product = machine.select(*request(operand, operand, instruction, None, input_precision))
@@ -185,7 +206,14 @@ def attention(
     step = max(_SCORES_PER_TASK // max(math.prod(batch) * min(block, keys), 1), 4)
 
     def finish(first: int) -> None:
-        rows = softmax.share(machine, form, *work.rows(first, min(first + step, queries)), masked_row)
+        last = min(first + step, queries)
+        if style and form == F32 and width:
+            tile = key_tile or flash.key_tile_of(style, width, bool(causal))
+            own_diagonal = None if diagonal is None else diagonal + first
+            steps = flash.Steps(machine, product, style, tile, float(factor), masked_row == "zero")
+            rows = steps.attend(q[..., first:last, :], k, v, own_diagonal)
+        else:
+            rows = softmax.share(machine, form, *work.rows(first, last), masked_row)
         y[..., first : first + step, :] = (
             machine.cast(rows, result, SATURATING) if result.bits <= 8 else machine.convert(rows, result)
         )

@@ -120,6 +120,7 @@ def dequant_matmul(
     promote_every: Count | None = None,
     split_k: SplitK = 1,  # type: ignore[assignment]
     transpose_b: Flag = False,
+    remainder_first: Count | None = None,
 ) -> Array:
     """activation(x @ ((w - zero_point) * scale) + bias), for x [..., K] and w [K, N].
 
@@ -152,7 +153,9 @@ def dequant_matmul(
     a, b, shape = as_matrices(a, b, False, False)
 
     def sum_over(run: slice) -> Array:
-        return schedule.multiply(machine, product, a[..., run], b[..., run, :], None, promote_every, split_k)
+        return schedule.multiply(
+            machine, product, a[..., run], b[..., run, :], None, promote_every, split_k, remainder_first=remainder_first
+        )
 
     if scale_at == "weights" or not len(scale) or 0 in shape:
         y = sum_over(slice(None))

@@ -112,15 +112,19 @@ def matmul(
     split_k: SplitK = 1,  # type: ignore[assignment]
     transpose_a: Flag = False,
     transpose_b: Flag = False,
+    remainder_first: Count | None = None,
 ) -> Array:
     """a @ b + c on the target's matrix unit, with numpy's broadcasting. The result is the accumulator.
 
     Each output is one chain in ascending k, which starts from c or +0. `promote_every` starts a new chain after that
-    many elements, and adds the chains in float32. `split_k` is a count, or a dict of count, tile, assign, reduce and
-    partials. `input_precision="tf32"` ignores the low 13 bits of float32 operands.
+    many elements, and adds the chains in float32. `split_k` is a count, or a dict of count, tile, assign, reduce,
+    partials and total. With `remainder_first=TILE`, K mod TILE products go first, in blocks of their own.
+    `input_precision="tf32"` ignores the low 13 bits of float32 operands.
     """
     product = machine.select(*request(format_of(a.dtype), format_of(b.dtype), instruction, accumulate, input_precision))
     a, b, shape = as_matrices(a, b, transpose_a, transpose_b)
     if c is not None:
         c = np.broadcast_to(c, shape).reshape(*a.shape[:-1], b.shape[-1])
-    return schedule.multiply(machine, product, a, b, c, promote_every, split_k).reshape(shape)
+    return schedule.multiply(
+        machine, product, a, b, c, promote_every, split_k, remainder_first=remainder_first
+    ).reshape(shape)

@@ -8,6 +8,7 @@ for float64, and for integers their own type but at least int32. Integers wrap. 
 | `lanes` | As a warp: lane i starts from +0 and adds elements i, i + `lanes` and so on. Then lane i adds lane i + `lanes` / 2, then lane i + `lanes` / 4, and so on down to 1. |
 | `serial` | From +0, left to right. |
 | `pairwise` | Neighbours, level by level. A last element with no neighbour moves up as it is. |
+| `torch` | For `sum` and `mean`: as [PyTorch on an NVIDIA GPU](libraries.md#pytorchs-softmax-sums-and-norms). The bits depend on the number of rows. |
 """  # noqa: E501
 
 import math
@@ -20,12 +21,23 @@ from emu.errors import InputError
 from emu.isa.formulas import Formula, Value, plus, times
 from emu.isa.machine import Machine
 from emu.isa.scalar import arithmetic
+from emu.kernels import torch_orders
 from emu.kernels.defining import op
 from emu.kernels.example import Example
 from emu.kernels.natures import Extreme, ProductOfElements, Summation
 from emu.kernels.op import Flag, Integer, scalar
 from emu.kernels.ops.layout import Integers, distinct_axes
-from emu.kernels.reducing import ORDERS, LaneCount, Order, OrderName, itself, reduce, to_last_axis, with_axes_kept
+from emu.kernels.reducing import (
+    ORDERS,
+    LaneCount,
+    Order,
+    OrderName,
+    OrderOrTorch,
+    itself,
+    reduce,
+    to_last_axis,
+    with_axes_kept,
+)
 from emu.kernels.types import TensorType, axis_of, check_kind, type_of
 
 
@@ -53,9 +65,19 @@ def _sum_type(x: TensorType, axis: tuple[int, ...] | None, keepdims: bool, accum
     return reduced_type(x, axis, keepdims).as_type(accumulator(x.dtype, accumulate))
 
 
-def _mean_type(x: TensorType, axis: tuple[int, ...] | None, keepdims: bool, accumulate: Format | None) -> TensorType:
-    check_kind("x", x, "float")
+def _ordered_type(
+    x: TensorType, axis: tuple[int, ...] | None, keepdims: bool, accumulate: Format | None, order: str
+) -> TensorType:
+    if order == "torch":
+        torch_orders.check_sum(x, axes_of(axis, x), accumulate)
     return _sum_type(x, axis, keepdims, accumulate)
+
+
+def _mean_type(
+    x: TensorType, axis: tuple[int, ...] | None, keepdims: bool, accumulate: Format | None, order: str
+) -> TensorType:
+    check_kind("x", x, "float")
+    return _ordered_type(x, axis, keepdims, accumulate, order)
 
 
 def _extreme_type(x: TensorType, axis: tuple[int, ...] | None, keepdims: bool) -> TensorType:
@@ -73,6 +95,8 @@ def _accumulated(
     machine: Machine, combine: Formula, identity: int, x: Array, accumulate: Format | None, order: Order
 ) -> Array:
     form = machine.precision(accumulator(format_of(x.dtype), accumulate))
+    if order.name == "torch" and form == F32:
+        return torch_orders.row_sums(machine, x)
     return reduce(machine, combine, scalar(identity, form), order, itself, machine.convert(x, form))
 
 
@@ -80,7 +104,7 @@ def divided_by_count(total: Value, count: Value) -> Value:
     return total / count.to(total.type)
 
 
-@op(_sum_type, Summation("axes"), example=Example("x:T:M,K", axis=1), alternatives=ORDERS)
+@op(_ordered_type, Summation("axes"), example=Example("x:T:M,K", axis=1), **torch_orders.TRAITS)
 def sum(
     machine: Machine,
     x: Array,
@@ -88,7 +112,7 @@ def sum(
     *,
     keepdims: Flag = False,
     accumulate: DType | None = None,
-    order: OrderName = "lanes",
+    order: OrderOrTorch = "lanes",
     lanes: LaneCount = 32,
 ) -> Array:
     """The sum. That of nothing is +0."""
@@ -114,7 +138,7 @@ def prod(
     )
 
 
-@op(_mean_type, Summation("axes", averaged=True), example=Example("x:T:M,K", axis=1), alternatives=ORDERS)
+@op(_mean_type, Summation("axes", averaged=True), example=Example("x:T:M,K", axis=1), **torch_orders.TRAITS)
 def mean(
     machine: Machine,
     x: Array,
@@ -122,13 +146,15 @@ def mean(
     *,
     keepdims: Flag = False,
     accumulate: DType | None = None,
-    order: OrderName = "lanes",
+    order: OrderOrTorch = "lanes",
     lanes: LaneCount = 32,
 ) -> Array:
     """The sum divided by the count, which is a float32 or float64. That of nothing is NaN."""
 
     def average(rows: Array) -> Array:
         total = _accumulated(machine, plus, 0, rows, accumulate, Order(order, lanes))
+        if order == "torch" and total.dtype == F32.dtype:
+            return torch_orders.means(machine, total, rows.size)
         return machine.apply(divided_by_count, format_of(total.dtype), total, scalar(rows.shape[-1], F64))
 
     return _over_axes(x, axis, keepdims, average)

@@ -73,6 +73,7 @@ def _scaled_type(
     split_k: SplitK,
     transpose_a: bool,
     transpose_b: bool,
+    remainder_first: int | None,
 ) -> TensorType:
     if min(a.rank, b.rank) < 2 or max(a.dtype.bits, b.dtype.bits) > 32:
         raise InputError(f"a is {a} and b is {b}, but each must be a matrix of a narrow type such as e4m3, or a batch")
@@ -90,6 +91,8 @@ def _scaled_type(
     if scale_a.dtype in (E8M0, E4M3):
         if scale_out is not None and out_dtype.bits > 8:
             raise InputError("scale_out acts on 8-bit results only. For a tensor scale, multiply the f32 result by it")
+        if remainder_first:
+            raise InputError("remainder_first does not suit scales that the unit applies. Give float32 scales")
         if cuts := [size for size in (promote_every, split_k.tile) if size and size % length]:
             raise InputError(f"K cannot be cut every {cuts[0]}, inside a group of {length}. Give a multiple of that")
     return float_result(TensorType(F32, shape), out_dtype)
@@ -151,6 +154,7 @@ def scaled_matmul(
     split_k: SplitK = 1,  # type: ignore[assignment]
     transpose_a: Flag = False,
     transpose_b: Flag = False,
+    remainder_first: Count | None = None,
 ) -> Array:
     """(a * scale_a) @ (b * scale_b), for a [..., M, K] and b [..., K, N]. A transposed operand's scale is transposed too.
 
@@ -174,7 +178,17 @@ def scaled_matmul(
     rows, columns = by_rows(scale_a, not transpose_a), by_rows(scale_b, transpose_b)
 
     def multiply(ks: slice, scales: Scales | None = None) -> Array:
-        return schedule.multiply(machine, product, a[..., ks], b[..., ks, :], None, promote_every, split_k, scales)
+        return schedule.multiply(
+            machine,
+            product,
+            a[..., ks],
+            b[..., ks, :],
+            None,
+            promote_every,
+            split_k,
+            scales,
+            remainder_first=remainder_first,
+        )
 
     if scaling := product.unit.scaling:
         groups = schedule.ceiling(a.shape[-1], scaling.group)

@@ -9,13 +9,14 @@ from emu.dtypes.formats import BF16, F16, F32, F64, Array, DType, Format, format
 from emu.errors import InputError
 from emu.isa.formulas import Formula, Value, specialise
 from emu.isa.machine import Machine
-from emu.kernels import elementary
+from emu.isa.scalar import approximations
+from emu.kernels import elementary, torch_orders
 from emu.kernels.defining import op
 from emu.kernels.example import Example
 from emu.kernels.natures import Softmax
 from emu.kernels.op import Count, Integer, Real, scalar
 from emu.kernels.ops.layout import padded
-from emu.kernels.reducing import ORDERS, LaneCount, Order, OrderName, itself, reduce, total
+from emu.kernels.reducing import ORDERS_AND_TORCH, LaneCount, Order, OrderOrTorch, itself, reduce, total
 from emu.kernels.types import TensorType, axis_of, check_kind
 
 MaskedRow = Literal["zero", "nan"]
@@ -49,6 +50,10 @@ def exp_below(x: Value, greatest: Value) -> Value:
     return elementary.exp(x - greatest.equals(-math.inf).select(0, greatest))
 
 
+def _cuda_exp_below(x: Value, greatest: Value) -> Value:
+    return approximations.expf(x - greatest.equals(-math.inf).select(0, greatest))
+
+
 def rescaled_total(so_far: Value, greatest_before: Value, greatest: Value, block_total: Value) -> Value:
     return so_far * exp_below(greatest_before, greatest) + block_total
 
@@ -72,8 +77,10 @@ def _narrow_exp_below(rounded: Formula, x: Value, greatest: Value) -> Value:
 
 
 def _softmax_type(
-    x: TensorType, axis: int, block: int | None, intermediate: Format | None, out_dtype: Format | None
+    x: TensorType, axis: int, block: int | None, intermediate: Format | None, out_dtype: Format | None, order: str
 ) -> TensorType:
+    if order == "torch":
+        torch_orders.check_rows(x, [axis_of(axis, x)], has_other_settings=bool(block or intermediate))
     if intermediate not in (None, working_format(x)) and (intermediate not in (F16, BF16) or block or x.dtype == F64):
         raise InputError(f"intermediate is {intermediate}, but must be f16 or bf16, with no block, and x not f64")
     check_kind("x", x, "float")
@@ -85,7 +92,9 @@ def _softmax_type(
     _softmax_type,
     Softmax(),
     example=Example("x:T:M,N"),
-    alternatives=ORDERS | {"block": (None, *BLOCKS), "intermediate": INTERMEDIATES, "masked_row": get_args(MaskedRow)},
+    alternatives=ORDERS_AND_TORCH
+    | {"block": (None, *BLOCKS), "intermediate": INTERMEDIATES, "masked_row": get_args(MaskedRow)},
+    library=torch_orders.source,
 )
 def softmax(
     machine: Machine,
@@ -94,7 +103,7 @@ def softmax(
     axis: Integer = -1,
     scale: Real = 1.0,
     block: Count | None = None,
-    order: OrderName = "lanes",
+    order: OrderOrTorch = "lanes",
     lanes: LaneCount = 32,
     masked_row: MaskedRow = "nan",
     intermediate: DType | None = None,
@@ -109,14 +118,18 @@ def softmax(
     4. y = exp(t - m) / s, which is then rounded to `out_dtype`, by default x's.
 
     With an `intermediate` of f16 or bf16, and no block, t - m, its exponential and the finished s are rounded to it.
+    `order="torch"` has the exp and the sums of [PyTorch on an NVIDIA GPU](libraries.md#pytorchs-softmax-sums-and-norms).
     A row in which t is all -inf gives NaN, or zeros with `masked_row="zero"`. One with NaN or +inf gives NaN.
-    """
+    """  # noqa: E501
     form, sums = working_format(x), Order(order, lanes)
     t = np.moveaxis(x, axis, -1)
     is_copy = scale != 1 or x.dtype != form.dtype
     if is_copy:
         t = machine.apply(_scaled, form, t, scalar(scale, form))
-    if intermediate is not None and (narrow := machine.precision(intermediate)) != form:
+    if order == "torch" and form == F32:
+        parts = machine.apply(_cuda_exp_below, form, t, row_maximum(machine, t), reuse=is_copy)
+        whole = torch_orders.softmax_totals(machine, parts, x.itemsize)
+    elif intermediate is not None and (narrow := machine.precision(intermediate)) != form:
         exponential = specialise(_narrow_exp_below, machine.rounding_to(narrow))
         parts = machine.apply(exponential, form, t, row_maximum(machine, t), reuse=is_copy)
         whole = machine.convert(machine.convert(total(machine, form, sums, itself, parts), narrow), form)

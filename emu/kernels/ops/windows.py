@@ -145,6 +145,7 @@ def conv(
     input_precision: InputPrecision | None = None,
     promote_every: Count | None = None,
     split_k: SplitK = 1,  # type: ignore[assignment]
+    remainder_first: Count | None = None,
 ) -> Array:
     """Cross-correlation with w [filters, channels / groups, *window], as a `matmul` of x's windows by each group of w.
 
@@ -157,7 +158,9 @@ def conv(
     by_group = np.moveaxis(windows.reshape(batch, groups, w.shape[1], *windows.shape[2:]), 2, x.ndim)
     filters = w.reshape(groups, len(w) // groups, depth)
     a, b, _ = as_matrices(by_group.reshape(batch, groups, math.prod(positions), depth), filters, False, True)
-    return schedule.multiply(machine, product, a, b, None, promote_every, split_k).mT.reshape(batch, len(w), *positions)
+    return schedule.multiply(
+        machine, product, a, b, None, promote_every, split_k, remainder_first=remainder_first
+    ).mT.reshape(batch, len(w), *positions)
 
 
 def _pool_type(
