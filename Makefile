@@ -42,7 +42,7 @@ gpu-test: $(VENV)/has-test $(VENV)/has-triton
 # For Hopper only. It needs nvcc and CuPy. With `-j 8 -k`, its parts run side by side, and a failure stops no other.
 KERNEL_GROUPS = triton cuda choices scalars more-forms fragments matrix-forms random-programs \
 	collisions corners more-products copy-engine
-LIBRARY_GROUPS = products operators transformer
+LIBRARY_GROUPS = products operators transformer flash
 RECORDERS = record-instructions record-sweeps record-launches \
 	$(KERNEL_GROUPS:%=record-kernels-%) $(LIBRARY_GROUPS:%=record-libraries-%)
 

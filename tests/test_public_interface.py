@@ -27,9 +27,9 @@ MEMBERS = {
     emu.Backend: "name run run_into why_unavailable why_unsupported why_approximate device_seconds provenance",
     Comparison: "passed to_json",
     AccuracyReport: "to_json save",
-    Explanation: "verdict causes notes to_json save_picture",
-    Cause: "settings kernel target",
-    Finding: "passed inputs error seed examples reached to_json",
+    Explanation: "verdict causes notes telling_inputs to_json save_picture",
+    Cause: "settings kernel target is_bug",
+    Finding: "passed inputs error seed examples reached sizes to_json",
 }
 
 
@@ -63,7 +63,8 @@ def interface():
         for name in ("exact", "not_modelled", "is_exact", "launches", "warnings", "to_json")
         if hasattr(TritonReport(""), name)
     )
-    device_members = "emulated native native_arithmetic native_products exact not_modelled is_exact launches warnings"
+    device_members = "emulated in_gpu_order native native_arithmetic native_products"
+    device_members += " exact not_modelled is_exact launches warnings"
     yield from (f"device's report.{name}" for name in device_members.split() if hasattr(DeviceReport(""), name))
     for name, command in typer.main.get_command(app).commands.items():
         yield f"emu {name}: " + " ".join(sorted(item.opts[0] + "!" * item.required for item in command.params))

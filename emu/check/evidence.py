@@ -33,10 +33,10 @@ def evidence_of(kernel: Kernel, target: Target) -> dict[str, Any]:
             name, form = f"{node.op.name} {instruction}", kernel.types[node.names[0]].dtype
             fields = {"instruction": name, "a": form.name, "evidence": entry.evidence, "source": entry.source}
             units.setdefault((name,), fields | {"ops": []})["ops"].append(node.names[0])
-        if source := node.op.library_followed(node.options):
+        if library := node.op.library_followed(node.options):
             fields = {"instruction": node.op.name, "a": kernel.types[node.names[0]].dtype.name}
-            fields |= {"evidence": "published", "source": source}
-            units.setdefault((node.op.name, source), fields | {"ops": []})["ops"].append(node.names[0])
+            fields |= {"evidence": "published", "source": library}
+            units.setdefault((node.op.name, library), fields | {"ops": []})["ops"].append(node.names[0])
     weakest = min((unit["evidence"] for unit in units.values()), key=EVIDENCE_ORDER.index, default="published")
     return {"target": target.name, "evidence": weakest, "units": list(units.values())}
 

@@ -123,7 +123,7 @@ class Steps:
             tile, live = np.s_[..., start : start + self.key_tile, :], np.s_[..., seeing:]
             scores = machine.chain(self.product, k[tile], by_columns[live], None)
             if diagonal is not None:
-                keep = ~np.tri(*scores.shape[-2:], start - diagonal - seeing - 1, bool)
+                keep = ~np.tri(scores.shape[-2], scores.shape[-1], start - diagonal - seeing - 1, bool)
                 scores = machine.apply(_kept, F32, scores, keep, reuse=True)
             now = machine.fold(_greater, greatest[live][..., 0, :], np.moveaxis(scores, -2, 0))[..., None, :]
             factor = machine.apply(specialise(_factor, is_fast), F32, greatest[live], now, scale)

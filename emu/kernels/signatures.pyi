@@ -42,7 +42,7 @@ def argmax(x: Tensor | float, axis: Int = -1, *, keepdims: bool = False, ties: L
 def argmin(x: Tensor | float, axis: Int = -1, *, keepdims: bool = False, ties: Literal['first', 'last'] = 'first') -> Result:
     """Where the least element is. A NaN wins here too."""
 
-def attention(q: Tensor | float, k: Tensor | float, v: Tensor | float, mask: Tensor | float | None = None, *, target: TargetLike | None = None, scale: Real | None = None, causal: Literal[False, True, 'bottom_right'] = False, block: Int = 128, instruction: str | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32, masked_row: Literal['zero', 'nan'] = 'zero', out_dtype: DTypeLike | None = None) -> Result:
+def attention(q: Tensor | float, k: Tensor | float, v: Tensor | float, mask: Tensor | float | None = None, *, target: TargetLike | None = None, scale: Real | None = None, causal: Literal[False, True, 'bottom_right'] = False, block: Int = 128, instruction: str | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32, masked_row: Literal['zero', 'nan'] = 'zero', out_dtype: DTypeLike | None = None, style: Literal['flash2', 'flash3', 'flash2-torch'] | None = None, key_tile: Int | None = None) -> Result:
     """softmax(q k' * scale + mask) v, for [..., heads, length, width]. `scale` defaults to 1 / sqrt(width).
 
     If k and v have fewer heads, each serves that many consecutive heads of q. A bool `mask` keeps where it is true, and
@@ -58,7 +58,10 @@ def attention(q: Tensor | float, k: Tensor | float, v: Tensor | float, mask: Ten
     `promote_every` cuts both chains as it does `matmul`'s.
     A causal query skips the blocks that lie wholly beyond it. The result is o / s, rounded to `out_dtype`, by default
     q's; an 8-bit type saturates. A query that sees no key gives zeros, or NaN with `masked_row="nan"`. A score of NaN
-    or +inf gives a row of NaN. As on a device, a masked key's v is still multiplied by 0, so it must be finite."""
+    or +inf gives a row of NaN. As on a device, a masked key's v is still multiplied by 0, so it must be finite.
+
+    A `style` has [that library's steps](libraries.md#flashattention) in place of 1 to 4, and its width of tile unless
+    `key_tile` gives one."""
 
 def average_pool(x: Tensor | float, window: Sequence[Int], *, strides: Sequence[Int] | None = None, pads: Sequence[Int] | None = None, dilations: Sequence[Int] | None = None) -> Result:
     """Each window's serial `mean` in row-major order, rounded to x's type. Padding is not counted."""
@@ -82,7 +85,7 @@ def clip(x: Tensor | float, low: Tensor | float | None = None, high: Tensor | fl
 def concat(tensors: Sequence[Tensor], *, axis: Int = 0) -> Result:
     """Joined along `axis`."""
 
-def conv(x: Tensor | float, w: Tensor | float, *, target: TargetLike | None = None, strides: Sequence[Int] | None = None, pads: Sequence[Int] | None = None, dilations: Sequence[Int] | None = None, groups: Int = 1, instruction: str | None = None, accumulate: DTypeLike | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1) -> Result:
+def conv(x: Tensor | float, w: Tensor | float, *, target: TargetLike | None = None, strides: Sequence[Int] | None = None, pads: Sequence[Int] | None = None, dilations: Sequence[Int] | None = None, groups: Int = 1, instruction: str | None = None, accumulate: DTypeLike | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, remainder_first: Int | None = None) -> Result:
     """Cross-correlation with w [filters, channels / groups, *window], as a `matmul` of x's windows by each group of w.
 
     k runs over a filter's elements in row-major order: by channel, and within it by position. Padding is +0, and takes
@@ -94,7 +97,7 @@ def cos(x: Tensor | float) -> Result:
 def cumsum(x: Tensor | float, axis: Int = -1, *, accumulate: DTypeLike | None = None, exclusive: bool = False, reverse: bool = False) -> Result:
     """The running serial sums from +0: with `exclusive` each without its own element, with `reverse` from the end."""
 
-def dequant_matmul(x: Tensor | float, w: Tensor | float, scale: Tensor | float, zero_point: Tensor | float | None = None, *, target: TargetLike | None = None, group: Int | None = None, scale_at: Literal['weights', 'output'] = 'weights', weight_dtype: DTypeLike | None = None, bias: Tensor | float | None = None, activation: Literal['relu', 'gelu', 'gelu_tanh', 'silu', 'sigmoid', 'tanh'] | None = None, out_dtype: DTypeLike | None = None, instruction: str | None = None, accumulate: DTypeLike | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, transpose_b: bool = False) -> Result:
+def dequant_matmul(x: Tensor | float, w: Tensor | float, scale: Tensor | float, zero_point: Tensor | float | None = None, *, target: TargetLike | None = None, group: Int | None = None, scale_at: Literal['weights', 'output'] = 'weights', weight_dtype: DTypeLike | None = None, bias: Tensor | float | None = None, activation: Literal['relu', 'gelu', 'gelu_tanh', 'silu', 'sigmoid', 'tanh'] | None = None, out_dtype: DTypeLike | None = None, instruction: str | None = None, accumulate: DTypeLike | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, transpose_b: bool = False, remainder_first: Int | None = None) -> Result:
     """activation(x @ ((w - zero_point) * scale) + bias), for x [..., K] and w [K, N].
 
     A scale or zero point is one value, [N], or with `group` [K / group, N]. `transpose_b` turns w and those round.
@@ -152,7 +155,7 @@ def identity(x: Tensor | float) -> Result:
 def isnan(x: Tensor | float) -> Result:
     """Whether x is NaN."""
 
-def layer_norm(x: Tensor | float, weight: Tensor | float | None = None, bias: Tensor | float | None = None, *, axis: Int | Sequence[Int] = -1, eps: Real = 1e-05, intermediate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32, out_dtype: DTypeLike | None = None) -> Result:
+def layer_norm(x: Tensor | float, weight: Tensor | float | None = None, bias: Tensor | float | None = None, *, axis: Int | Sequence[Int] = -1, eps: Real = 1e-05, intermediate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise', 'torch'] = 'lanes', lanes: Int = 32, out_dtype: DTypeLike | None = None) -> Result:
     """d = x - mean(x); r = rsqrt(mean(d * d) + eps); y = d * r * weight + bias. A row with an infinity gives NaN."""
 
 def less(a: Tensor | float, b: Tensor | float) -> Result:
@@ -173,12 +176,13 @@ def logical_not(x: Tensor | float) -> Result:
 def logical_or(a: Tensor | float, b: Tensor | float) -> Result:
     """a or b."""
 
-def matmul(a: Tensor | float, b: Tensor | float, c: Tensor | float | None = None, *, target: TargetLike | None = None, instruction: str | None = None, accumulate: DTypeLike | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, transpose_a: bool = False, transpose_b: bool = False) -> Result:
+def matmul(a: Tensor | float, b: Tensor | float, c: Tensor | float | None = None, *, target: TargetLike | None = None, instruction: str | None = None, accumulate: DTypeLike | None = None, input_precision: Literal['tf32', 'xf32', 'ieee'] | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, transpose_a: bool = False, transpose_b: bool = False, remainder_first: Int | None = None) -> Result:
     """a @ b + c on the target's matrix unit, with numpy's broadcasting. The result is the accumulator.
 
     Each output is one chain in ascending k, which starts from c or +0. `promote_every` starts a new chain after that
-    many elements, and adds the chains in float32. `split_k` is a count, or a dict of count, tile, assign, reduce and
-    partials. `input_precision="tf32"` ignores the low 13 bits of float32 operands."""
+    many elements, and adds the chains in float32. `split_k` is a count, or a dict of count, tile, assign, reduce,
+    partials and total. With `remainder_first=TILE`, K mod TILE products go first, in blocks of their own.
+    `input_precision="tf32"` ignores the low 13 bits of float32 operands."""
 
 def max(x: Tensor | float, axis: Int | Sequence[Int] | None = None, *, keepdims: bool = False) -> Result:
     """As `maximum` gives it, in x's type. That of nothing is -inf, or the type's least value."""
@@ -189,7 +193,7 @@ def max_pool(x: Tensor | float, window: Sequence[Int], *, strides: Sequence[Int]
 def maximum(a: Tensor | float, b: Tensor | float) -> Result:
     """The greater of a and b. +0 is above -0, and a NaN on either side gives NaN."""
 
-def mean(x: Tensor | float, axis: Int | Sequence[Int] | None = None, *, keepdims: bool = False, accumulate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32) -> Result:
+def mean(x: Tensor | float, axis: Int | Sequence[Int] | None = None, *, keepdims: bool = False, accumulate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise', 'torch'] = 'lanes', lanes: Int = 32) -> Result:
     """The sum divided by the count, which is a float32 or float64. That of nothing is NaN."""
 
 def min(x: Tensor | float, axis: Int | Sequence[Int] | None = None, *, keepdims: bool = False) -> Result:
@@ -272,7 +276,7 @@ def remainder(a: Tensor | float, b: Tensor | float, *, sign_of: Literal['a', 'b'
 def reshape(x: Tensor | float, shape: Int | Sequence[Int]) -> Result:
     """The elements in row-major order, in another shape. One length may be -1, to take what is left."""
 
-def rms_norm(x: Tensor | float, weight: Tensor | float | None = None, *, axis: Int | Sequence[Int] = -1, eps: Real = 1e-05, intermediate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32, out_dtype: DTypeLike | None = None) -> Result:
+def rms_norm(x: Tensor | float, weight: Tensor | float | None = None, *, axis: Int | Sequence[Int] = -1, eps: Real = 1e-05, intermediate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise', 'torch'] = 'lanes', lanes: Int = 32, out_dtype: DTypeLike | None = None) -> Result:
     """r = rsqrt(mean(x * x) + eps); y = x * r * weight. An infinity gives NaN, and the rest of its row zeros."""
 
 def round(x: Tensor | float, *, rounding: Literal['nearest_even', 'toward_zero', 'up', 'down'] = 'nearest_even') -> Result:
@@ -281,7 +285,7 @@ def round(x: Tensor | float, *, rounding: Literal['nearest_even', 'toward_zero',
 def rsqrt(x: Tensor | float) -> Result:
     """1 / sqrt(x)."""
 
-def scaled_matmul(a: Tensor | float, b: Tensor | float, scale_a: Tensor | float, scale_b: Tensor | float, *, target: TargetLike | None = None, scale_out: Tensor | float | None = None, out_dtype: DTypeLike = 'f32', group: Int | None = None, instruction: str | None = None, accumulate: DTypeLike | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, transpose_a: bool = False, transpose_b: bool = False) -> Result:
+def scaled_matmul(a: Tensor | float, b: Tensor | float, scale_a: Tensor | float, scale_b: Tensor | float, *, target: TargetLike | None = None, scale_out: Tensor | float | None = None, out_dtype: DTypeLike = 'f32', group: Int | None = None, instruction: str | None = None, accumulate: DTypeLike | None = None, promote_every: Int | None = None, split_k: Int | Mapping[str, Any] = 1, transpose_a: bool = False, transpose_b: bool = False, remainder_first: Int | None = None) -> Result:
     """(a * scale_a) @ (b * scale_b), for a [..., M, K] and b [..., K, N]. A transposed operand's scale is transposed too.
 
     | Scales | `scale_a`, `scale_b` | Order of operations |
@@ -316,7 +320,7 @@ def sin(x: Tensor | float) -> Result:
 def slice(x: Tensor | float, start: Int | None = None, stop: Int | None = None, step: Int = 1, *, axis: Int = 0) -> Result:
     """start:stop:step along one axis, by Python's rules."""
 
-def softmax(x: Tensor | float, *, axis: Int = -1, scale: Real = 1.0, block: Int | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32, masked_row: Literal['zero', 'nan'] = 'nan', intermediate: DTypeLike | None = None, out_dtype: DTypeLike | None = None) -> Result:
+def softmax(x: Tensor | float, *, axis: Int = -1, scale: Real = 1.0, block: Int | None = None, order: Literal['lanes', 'serial', 'pairwise', 'torch'] = 'lanes', lanes: Int = 32, masked_row: Literal['zero', 'nan'] = 'nan', intermediate: DTypeLike | None = None, out_dtype: DTypeLike | None = None) -> Result:
     """exp(scale * x), normalised along `axis`. `scale` may have any sign, or be zero.
 
     1. t = x * scale, with the scale first rounded to the working type.
@@ -326,6 +330,7 @@ def softmax(x: Tensor | float, *, axis: Int = -1, scale: Real = 1.0, block: Int 
     4. y = exp(t - m) / s, which is then rounded to `out_dtype`, by default x's.
 
     With an `intermediate` of f16 or bf16, and no block, t - m, its exponential and the finished s are rounded to it.
+    `order="torch"` has the exp and the sums of [PyTorch on an NVIDIA GPU](libraries.md#pytorchs-softmax-sums-and-norms).
     A row in which t is all -inf gives NaN, or zeros with `masked_row="zero"`. One with NaN or +inf gives NaN."""
 
 def sqrt(x: Tensor | float) -> Result:
@@ -337,7 +342,7 @@ def squeeze(x: Tensor | float, axis: Int | Sequence[Int]) -> Result:
 def sub(a: Tensor | float, b: Tensor | float) -> Result:
     """a - b."""
 
-def sum(x: Tensor | float, axis: Int | Sequence[Int] | None = None, *, keepdims: bool = False, accumulate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise'] = 'lanes', lanes: Int = 32) -> Result:
+def sum(x: Tensor | float, axis: Int | Sequence[Int] | None = None, *, keepdims: bool = False, accumulate: DTypeLike | None = None, order: Literal['lanes', 'serial', 'pairwise', 'torch'] = 'lanes', lanes: Int = 32) -> Result:
     """The sum. That of nothing is +0."""
 
 def tanh(x: Tensor | float) -> Result:

@@ -9,7 +9,7 @@ from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from emu.errors import UnsupportedError
-from emu.standin import fakes, randomness, sides, state, widening
+from emu.standin import fakes, orders, randomness, sides, state, widening
 from emu.standin.functions import users_code
 from emu.standin.sides import CUDA
 from emu.torch import higher_order, modes
@@ -102,8 +102,9 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 return func(*args, **kwargs)
             if 0 < len(on_host) < len(tensors) and traits.name not in _MIXERS:
                 _refuse_the_users_host_tensors(traits.label, on_host)
+            ordered = orders.run(func, traits.name, args, kwargs) if traits.name in orders.NAMES else None
             try:
-                result = self._run(func, traits, args, kwargs)
+                result = ordered if ordered is not None else self._run(func, traits, args, kwargs)
             except NotImplementedError as error:
                 raise NoCpuCode(
                     f"emu.device cannot run {func.name()} on these tensors, since PyTorch has no CPU code for that: "
@@ -111,7 +112,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 ) from None
             if traits.returns_new_memory:
                 _put_results_on_device(result, traits, args, on_host)
-            if traits.is_plain and traits.may_round and _has_rounded(traits, tensors, result):
+            if ordered is None and traits.is_plain and traits.may_round and _has_rounded(traits, tensors, result):
                 state.current().report.native_arithmetic[traits.label] += 1
             return result
 

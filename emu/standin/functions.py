@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils import _device
 
 from emu.errors import UnsupportedError
-from emu.standin import autocast, fakes, moving, sides, state
+from emu.standin import autocast, fakes, moving, orders, sides, state
 from emu.standin.properties import MissingProperty
 from emu.standin.sides import CUDA, HOST
 from emu.torch import modes
@@ -171,4 +171,6 @@ _HANDLERS: dict[Any, Handler] = {
     torch._C._nn._parse_to: _parsed_to,
     torch.nn.functional.scaled_dot_product_attention: _attention,
     torch.lstm: modes.steered,
+    torch.nn.functional.rms_norm: orders.rms_norm,
+    torch.rms_norm: orders.rms_norm,
 }

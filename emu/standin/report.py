@@ -5,6 +5,8 @@ from typing import Any
 
 from emu.ptx import report as compiled
 
+_COUNTS = ("emulated", "in_gpu_order", "native", "native_arithmetic", "native_products", "evidence")
+
 
 class Report(compiled.Report):
     """The members of Triton's report, and of PyTorch's. Only work on the device's tensors is counted.
@@ -19,6 +21,7 @@ class Report(compiled.Report):
         self.native: Counter[str] = Counter()
         self.native_arithmetic: Counter[str] = Counter()
         self.native_products: Counter[str] = Counter()
+        self.in_gpu_order: Counter[str] = Counter()  # The ops that followed the steps of PyTorch's CUDA kernels.
         self.evidence: dict[str, str] = {}  # For each unit that PyTorch's products used.
 
     def warn_once(self, text: str) -> None:
@@ -31,16 +34,15 @@ class Report(compiled.Report):
 
         A product of floats is not exact, though it ran on the chip's unit: on a device, a library orders its sum.
         """
-        has_rounded = self.native_arithmetic or self.emulated.keys() - {"_int_mm"}
+        has_rounded = self.native_arithmetic or self.in_gpu_order or self.emulated.keys() - {"_int_mm"}
         return bool(self.launches or self.emulated) and not self.not_modelled and not has_rounded
 
     def to_json(self) -> dict[str, Any]:
-        members = ("emulated", "native", "native_arithmetic", "native_products", "evidence")
-        return super().to_json() | {name: dict(getattr(self, name)) for name in members}
+        return super().to_json() | {name: dict(getattr(self, name)) for name in _COUNTS}
 
     def include(self, document: dict[str, Any]) -> None:
         """Adds what `to_json` gave in another process."""
-        for name in ("exact", "not_modelled", "emulated", "native", "native_arithmetic", "native_products", "evidence"):
+        for name in ("exact", "not_modelled", *_COUNTS):
             getattr(self, name).update(document[name])
         self.launches += [compiled.Launch(**launch) for launch in document["launches"]]
         self.warnings += document["warnings"]
@@ -65,6 +67,7 @@ class Report(compiled.Report):
                 *_listed(self.emulated),
                 *units,
             ],
+            "in the order of PyTorch's CUDA kernels (as in 2.11; evidence: published)": _listed(self.in_gpu_order),
             "PyTorch's products that were NOT emulated": _listed(self.native_products),
             "PyTorch's CPU code, whose bits may not be the device's": _listed(
                 self.native_arithmetic - self.native_products
@@ -83,7 +86,7 @@ class Report(compiled.Report):
             return "exact"
         if self.launches and not self.not_modelled:
             return "the kernels were exact; PyTorch's own ops may not be"
-        if self.launches or self.not_modelled or self.native_arithmetic or self.emulated:
+        if self.launches or self.not_modelled or self.native_arithmetic or self.emulated or self.in_gpu_order:
             return "not exact"
         return "no arithmetic ran on it"
 

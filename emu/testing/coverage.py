@@ -29,6 +29,14 @@ class Coverage(TunedMachine):
         super().__init__(target)
         self.chip, self.reached, self._runs = target, dict[str, bool](), 0
         self._is_quantising = False
+        self.sizes: dict[str, list[int]] = {}  # The least and the greatest length of each named dimension.
+
+    def note_sizes(self, kernel: Kernel, inputs: Mapping[str, Array]) -> None:
+        for name, declared in kernel.inputs.items():
+            for dimension, length in zip(declared.shape, inputs[name].shape, strict=True):
+                if isinstance(dimension, str):
+                    seen = [*self.sizes.get(dimension, ()), length]
+                    self.sizes[dimension] = [min(seen), max(seen)]
 
     def run(self, kernel: Kernel, inputs: Mapping[str, Array]) -> None:
         self._runs += 1

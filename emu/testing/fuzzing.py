@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,7 @@ class Finding:
     unshrunk: Inputs | None = None
     comparison: Comparison | None = None
     error: str | None = None  # What the backend raised.
+    sizes: Mapping[str, list[int]] = field(default_factory=dict)  # Each named dimension's least and greatest length.
 
     @property
     def passed(self) -> bool:
@@ -69,6 +70,9 @@ class Finding:
             lines.append(str(self.comparison))
         elif self.error:
             lines.append(f"It raised: {self.error}")
+        if self.sizes:
+            spans = (f"{name} {least} to {greatest}" for name, (least, greatest) in self.sizes.items())
+            lines.append(f"sizes reached: {', '.join(spans)}")
         for title, wanted in (("edges reached", True), ("edges not reached", False)):
             names = [name for name, is_reached in self.reached.items() if is_reached == wanted]
             if names:
@@ -80,7 +84,9 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         return {
             "passed": self.passed,
-            **{key: getattr(self, key) for key in ("seed", "examples", "seconds", "reached", "notes", "error")},
+            **{
+                key: getattr(self, key) for key in ("seed", "examples", "seconds", "reached", "sizes", "notes", "error")
+            },
             "inputs": self.inputs and {name: _described(name, x) for name, x in self.inputs.items()},
             "comparison": None if self.comparison is None else self.comparison.to_json(),
         }
@@ -206,6 +212,7 @@ def search(
             inputs = generator.example(rng)
             try:
                 failure = trial.failure(inputs)
+                coverage.note_sizes(kernel, inputs)
                 coverage.run(kernel.specialised(inputs), inputs)
             except _RefusedError as error:
                 refusals.append(str(error))
@@ -216,18 +223,19 @@ def search(
     if len(refusals) == count:
         raise InputError(f"the model refused every example: {refusals[0]}")
     notes = [f"the model refused {len(refusals):,} example(s), as with: {refusals[0]}"] if refusals else []
+    finding = Finding(seed, count, elapsed, coverage.reached, notes, sizes=coverage.sizes)
     if failure is None:
         notes += [*_empty_outputs(generator, trial), *trial.cautions.values()]
         facts = backend_facts(backend, kernel, target)
         notes += backend_notes({**facts, "approximate_because": None})
         if facts["is_model"]:
             notes.append(NOT_HARDWARE)
-        return Finding(seed, count, elapsed, coverage.reached, notes)
+        return finding
     shrunk, failure = _shrunk(generator, trial, inputs, failure, max(seconds or 0, _LEAST_SECONDS_TO_SHRINK))
     if isinstance(failure, BackendError):
-        return Finding(seed, count, elapsed, coverage.reached, notes, shrunk, inputs, error=str(failure))
+        return replace(finding, inputs=shrunk, unshrunk=inputs, error=str(failure))
     comparison = replace(failure, notes=tuple(note for note in failure.notes if note.startswith("evidence")))
-    return Finding(seed, count, elapsed, coverage.reached, notes, shrunk, inputs, comparison)
+    return replace(finding, inputs=shrunk, unshrunk=inputs, comparison=comparison)
 
 
 def _empty_outputs(generator: Generator, trial: _Trial) -> list[str]:

@@ -1,6 +1,5 @@
 """Whole sets of inputs for a kernel, aimed at the edges of its ops."""
 
-import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
@@ -20,13 +19,18 @@ from emu.kernels.inputs import Range, bound, domains, generate
 from emu.kernels.op import scalar
 from emu.kernels.ops.block_quantization import NVFP4_GROUP
 from emu.kernels.registry import ops
-from emu.kernels.types import TensorType, type_of
+from emu.kernels.types import TensorType, element_count, type_of
 from emu.testing.edge_values import background, edge_classes, midpoints, neighbours, plant
 
 KINDS_TO_OMIT = ("nan", "infinity", "subnormal", "negative_zero")
 
 _SHORT = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17)
 _RAGGED = (*_SHORT, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 130, 256, 257)
+# At and around the ends of the first, second and third tile of each usual size.
+_TILED = tuple(
+    sorted({count * tile + more for tile in (16, 32, 64, 128, 256) for count in (1, 2, 3) for more in (-1, 0, 1, 2)})
+)
+_SHARE_TILED = 0.4
 _MOST_ELEMENTS = 1 << 16
 
 
@@ -84,11 +88,20 @@ class Generator:
         return self._types[key]
 
     def random_lengths(self, rng: Random) -> dict[str, int]:
+        """In some examples, one or two dimensions reach past whole tiles. The others then stay short, for speed."""
+        is_tiled = rng.random() < _SHARE_TILED
         for attempt in range(2000):
             factor = pick(rng, (1, 2, 16, 32, 128)) if attempt else 1  # Groups and packing need multiples.
             chosen = {name: pick(rng, self.choices(name)) * pick(rng, (1, factor)) for name in self.free}
+            if is_tiled and attempt < 100:
+                long = rng.permutation(self.free)[: pick(rng, (1, 1, 2))]
+                chosen = {
+                    name: pick(rng, _TILED if name in long else _SHORT) * pick(rng, (1, factor)) for name in self.free
+                }
             if typed := self.types(chosen):
-                size = max(math.prod(typed[0][name].lengths) for name in self.kernel.inputs)
+                size = max(
+                    element_count(typed[0][name].shape) or 0 for name in (*self.kernel.inputs, *self.kernel.outputs)
+                )
                 if size <= _MOST_ELEMENTS << attempt // 20:
                     return chosen
         raise InputError(f"no lengths of {', '.join(self.free)} that were tried fit the kernel. Give them with --dim")

@@ -8,6 +8,7 @@ import numpy as np
 from emu.check.bounds import pointwise, products, reductions, softmax
 from emu.check.bounds.context import Context
 from emu.check.bounds.intervals import Interval
+from emu.check.bounds.liberties import Liberties
 from emu.dtypes.formats import Array
 from emu.errors import UnsupportedError
 from emu.host import memory
@@ -48,6 +49,15 @@ class Bounds(NamedTuple):
 
 def bounds_of(kernel: Kernel, inputs: Mapping[str, Array], target: Target, *, is_narrow: bool = False) -> Bounds:
     """With `is_narrow`, no sum errs by more than one typical term. Legal orders may leave those intervals."""
+    try:
+        return _bounds(kernel, inputs, target, is_narrow, Liberties())
+    except UnsupportedError:  # An op such as argmax needs exact operands, so its sources are held to their own bits.
+        return _bounds(kernel, inputs, target, is_narrow, None)
+
+
+def _bounds(
+    kernel: Kernel, inputs: Mapping[str, Array], target: Target, is_narrow: bool, liberties: Liberties | None
+) -> Bounds:
     products_of(kernel, target)
     types, notes = kernel.types_for(inputs), list[str]()
     memory.require(_BYTES_PER_ELEMENT * max(element_count(value.shape) or 0 for value in types.values()), "the bound")
@@ -56,7 +66,9 @@ def bounds_of(kernel: Kernel, inputs: Mapping[str, Array], target: Target, *, is
         lows = node.op.with_numbers(node.op.map_tensors(args, lambda x: x.low))
         numbers = {key: Interval.exactly(lows[key]) for key, given in args.items() if is_number(given)}
         result = types[node.names[0]]
-        return _bounded(Context(node, args | numbers, result.dtype, target, is_narrow, notes), result.shape)
+        context = Context(node, args | numbers, result.dtype, target, is_narrow, notes)
+        first, *others = _bounded(context, result.shape)
+        return [liberties.widened(context, first) if liberties else first, *others]
 
     given = {name: Interval.exactly(x) for name, x in {**kernel.constants, **inputs}.items()}
     with np.errstate(all="ignore"):

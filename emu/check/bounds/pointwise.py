@@ -17,6 +17,7 @@ from emu.kernels.natures import Approximated, Layout, Monotonic
 from emu.kernels.ops.functions import ACTIVATION_NATURES, ACTIVATIONS
 
 FUNCTION_ULPS = 2  # What a device's exp and its kin may err by.
+_ULPS_OF_SCALING = 1.173  # For each unit of |x|, as CUDA documents for `__expf`.
 _MOST_ULPS = 1000  # exp overflows or vanishes before |x| reaches this.
 
 
@@ -111,7 +112,7 @@ def _approximated(nature: Approximated, evaluate: Callable[[Array], Array], x: I
     size_of_x = np.nan_to_num(argument.magnitude, posinf=0)
     ulps: Array | int = 2 * FUNCTION_ULPS if working == F64 else FUNCTION_ULPS  # In float64 our own value errs too.
     if nature.scales_argument:
-        ulps = np.minimum(ulps + size_of_x, _MOST_ULPS)
+        ulps = np.minimum(ulps + _ULPS_OF_SCALING * size_of_x, _MOST_ULPS)
     ulp = 2 * working.unit_roundoff * np.maximum(true.magnitude, nature.cancellation * size_of_x)
     flushed = 2.0**working.lowest_exponent  # A device may flush a subnormal result.
     allowed = true.widened(ulps * ulp + flushed)
@@ -124,13 +125,17 @@ def _approximated(nature: Approximated, evaluate: Callable[[Array], Array], x: I
 def _over_corners(evaluate: Callable[..., Array], operands: Sequence[Interval], turning_point: float) -> Interval:
     """The range of a function that is monotonic in each operand on either side of the turning point."""
     corners = itertools.product(*(_points(x, turning_point) for x in operands))
-    results = [evaluate(*corner) for corner in corners]
+    return hull([evaluate(*corner) for corner in corners], operands)
+
+
+def hull(results: Sequence[Array], sources: Sequence[Interval]) -> Interval:
+    """The least interval that holds all these results. It is free wherever one of their sources is."""
     form = format_of(results[0].dtype)
     low = high = results[0]
     for result in results[1:]:
         low = choose(form.ordinals(low) < form.ordinals(result), low, result)
         high = choose(form.ordinals(high) > form.ordinals(result), high, result)
-    free: Any = functools.reduce(np.logical_or, [x.is_free for x in operands])
+    free: Any = functools.reduce(np.logical_or, [x.is_free for x in sources], np.False_)
     if form.is_float:  # NaN at some corners and numbers at others could be anything.
         nans = sum(form.is_nan(result).astype(int) for result in results)
         free = free | ((nans > 0) & (nans < len(results)))

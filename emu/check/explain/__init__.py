@@ -12,6 +12,8 @@ from emu.check.expecting import expect
 from emu.check.explain.candidates import Candidate, Change
 from emu.check.explain.clusters import clusters_of, draw
 from emu.check.explain.search import Search
+from emu.check.explain.tails import with_the_head_dropped
+from emu.check.explain.telling import Telling, telling_inputs
 from emu.check.goldens import weaknesses
 from emu.check.standards import find_standard
 from emu.check.verdict import judge
@@ -55,6 +57,11 @@ class Cause:
     def settings(self) -> dict[str, Any]:
         return {key: value for change in self.changes for key, value in change.settings.items()}
 
+    @property
+    def is_bug(self) -> bool:
+        """If not, it is legal: an order or an approximation that a compiler or a library may choose."""
+        return any(change.is_bug for change in self.changes)
+
     def to_json(self) -> dict[str, Any]:
         changes = [{key: getattr(change, key) for key in ("kind", "at", "text", "settings")} for change in self.changes]
         evidence = evidence_of(self.kernel, self.target)["evidence"]
@@ -64,6 +71,7 @@ class Cause:
             "changes": changes,
             "target": self.target.name,
             "evidence": evidence,
+            "is_bug": self.is_bug,
         }
 
 
@@ -78,6 +86,7 @@ class Explanation:
     _shapes: Mapping[str, tuple[int, ...]] = field(repr=False)
     _differing: Mapping[str, Array] = field(repr=False)
     _outside: Mapping[str, Array] = field(repr=False)
+    telling_inputs: dict[str, Array] | None = field(default=None, repr=False)  # They tell the causes apart.
 
     def to_json(self) -> dict[str, Any]:
         tensors = {name: self._summary(name) for name in self._shapes}
@@ -116,7 +125,9 @@ class Explanation:
         return [f"{counts}, and {count:,} are {self._fault}", *(f"  {text}" for text in places)]
 
     def __str__(self) -> str:
-        lines = [f"{number}. {cause}" for number, cause in enumerate(self.causes, 1)]
+        lines = [
+            f"{number}. {cause} [{'a bug' if cause.is_bug else 'legal'}]" for number, cause in enumerate(self.causes, 1)
+        ]
         for name in self._shapes:
             lines += self._lines_about(name)
         heading = f"{self.verdict} on {self._target}: {_HEADLINES[self.verdict]}"
@@ -152,19 +163,25 @@ def explain(kernel: Kernel, inputs: Mapping[str, Any], outputs: Any, *, target: 
         causes = [Cause(candidate.changes, candidate.amended(kernel), candidate.target) for candidate in fitting]
         notes = [note for name, y in search.expected.items() for note in weaknesses(name, y)]
         outside: dict[str, Array] = {}
+        telling = telling_inputs(search, fitting) if len(fitting) > 1 else None
         if search.is_identical or causes:
             verdict: Outcome = "explained" if causes else "identical"
-            notes += _blandness(search, fitting)
+            notes += _blandness(search, fitting, telling) + _which_products(search, fitting)
         else:
             verdict, outside = _by_the_bound(kernel, arrays, actual, search.expected, chip, notes)
     if search.is_cut_short:
-        notes.append("the search was cut short. `emu verify --per-op` finds the op to explain alone")
+        untried = ", ".join(kind.replace("_", " ") for kind in search.untried)
+        notes.append(
+            f"the search was cut short, and did not try: {untried}. `emu verify --per-op` finds the op to explain alone"
+        )
     if search.schedules.is_partial and not causes:
         notes.append("only the usual split-K schedules could be tried on this kernel")
     evidence = evidence_of(causes[0].kernel, causes[0].target) if causes else evidence_of(kernel, chip)
     notes += evidence_lines(evidence)
     shapes = {name: y.shape for name, y in actual.items()}
-    return Explanation(verdict, causes, notes, chip, shapes, search.differing, outside)
+    return Explanation(
+        verdict, causes, notes, chip, shapes, search.differing, outside, telling.inputs if telling else None
+    )
 
 
 def _checked(kernel: Kernel, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -180,15 +197,25 @@ def _checked(kernel: Kernel, inputs: Mapping[str, Array], outputs: Mapping[str, 
     return {name: np.asarray(y, order="C") for name, y in outputs.items()}
 
 
-def _blandness(search: Search, fitting: list[Candidate]) -> list[str]:
+def _blandness(search: Search, fitting: list[Candidate], telling: Telling | None) -> list[str]:
     """A note, if these inputs cannot tell the cause from others."""
     if not search.actual[search.name].size:
         return []
     if search.share_that_changes_nothing(fitting[0] if fitting else search.base) >= _BLAND:
-        advice = "Give inputs with full significands, or a longer K"
+        advice = telling or "Give inputs with full significands, or a longer K"
         return [f"these inputs are too bland to tell causes apart: nearly any arithmetic gives these bits. {advice}"]
     if len(fitting) > 1:
-        return ["these inputs cannot tell those causes apart. Others may"]
+        return [f"these inputs cannot tell those causes apart. {telling or 'Nor could the others that were tried'}"]
+    return []
+
+
+def _which_products(search: Search, fitting: list[Candidate]) -> list[str]:
+    """A note, if a dropped tail could as well have been any other products."""
+    tail = next((one.changes[0] for one in fitting if [change.kind for change in one.changes] == ["tail"]), None)
+    if tail and (other := with_the_head_dropped(search.base, tail)) and search.gives_every_bit(other):
+        return [
+            f"these inputs cannot show which products were dropped: the first {tail.settings['dropped']} fit as well"
+        ]
     return []
 
 

@@ -15,8 +15,11 @@ from emu.check.explain.candidates import (
     source_format,
     with_options,
 )
+from emu.check.explain.fast_math import fast_math, fast_math_everywhere
+from emu.check.explain.k_tiles import other_starts
 from emu.check.explain.roundings import final_roundings
 from emu.check.explain.scaling import scale_placements
+from emu.check.explain.slips import slips
 from emu.dtypes.formats import BF16, F16, F32, F64, TF32, Array, Format, format_of
 from emu.errors import EmuError
 from emu.isa.catalog import targets
@@ -30,9 +33,12 @@ from emu.kernels.registry import ops
 
 # A pair is built in this order, so each is tried once, and a later change sees what an earlier one made.
 KINDS = (
-    *("input_flushing", "scale", "precision", "accumulator", "chip", "instruction", "option"),
+    *("input_flushing", "ignored_scale", "unclamped_scale", "mask", "quantising", "variance", "approximation"),
+    *("contraction", "scale", "precision", "accumulator", "chip", "instruction", "start", "rotation", "option"),
     *("double_rounding", "rounding", "saturation", "flushing"),
 )
+# These have so many values that they are paired only with another unit.
+MANY_VALUED, _UNITS = {"rotation", "quantising"}, {"chip", "instruction"}
 
 
 class _Wording(NamedTuple):
@@ -49,6 +55,7 @@ _WORDINGS = {
     "promote_every": _Wording("option", "promotion"),
     "rounding": _Wording("rounding", "another rounding"),
     "saturate": _Wording("saturation", "saturation"),
+    "style": _Wording("option", "FlashAttention's steps"),
     "scale_at": _Wording("scale", "the scale applied at the {value}"),
     "weight_dtype": _Wording("precision", "weights in {value}", cost=1),
 }
@@ -60,12 +67,28 @@ def arithmetic_changes(base: Candidate, after: Change | None = None) -> Iterator
     """The base with one more change each. With `after`, only the changes that come after that one in a pair."""
 
     def may_follow(change: Change) -> bool:
-        return after is None or (KINDS.index(change.kind), change.at) > (KINDS.index(after.kind), after.at)
+        if after is None:
+            return True
+        kinds = {after.kind, change.kind}
+        is_worth_it = not kinds & MANY_VALUED or bool(kinds & _UNITS)
+        return is_worth_it and (KINDS.index(change.kind), change.at) > (KINDS.index(after.kind), after.at)
 
     kernel = base.kernel
-    proposals = list(_tf32_everywhere(kernel))
+    if after is not None and after.kind in MANY_VALUED:
+        yield from _other_units(base) if after.kind == "quantising" else ()
+        return
+    proposals = [*_tf32_everywhere(kernel), *fast_math_everywhere(kernel)]
     for node in reversed(kernel.nodes):
-        for propose in (scale_placements, _precisions, _accumulators, _alternatives, final_roundings):
+        for propose in (
+            slips,
+            fast_math,
+            other_starts,
+            scale_placements,
+            _precisions,
+            _accumulators,
+            _alternatives,
+            final_roundings,
+        ):
             proposals += propose(kernel, node)
     if after is None or KINDS.index(after.kind) < KINDS.index("chip"):
         yield from _other_units(base)

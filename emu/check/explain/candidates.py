@@ -15,6 +15,10 @@ from emu.kernels.trace import Symbol, Trace
 from emu.kernels.types import TensorType, type_of
 
 _MARK = "~"  # In the name of a value that a change added: ORIGIN~op_1.
+_BUGS = {
+    *("transposed", "fnuz", "nibbles", "tail", "k_tile", "swapped", "mask"),
+    *("ignored_scale", "unclamped_scale", "quantising", "rounding", "saturation"),
+}
 
 Reading = Callable[[Any], Any]  # Ops on an input. It is called on arrays, and recorded for the amended kernel.
 Arguments = Callable[[Node], dict[str, Any]]  # Any old node's arguments, as values of the kernel that is being built.
@@ -29,6 +33,12 @@ class Change(NamedTuple):
     text: str
     settings: Mapping[str, Any]
     cost: int = 0  # How far-fetched it is, among those of its kind.
+    loses_bits: bool = False  # It keeps fewer than the result's own type has, which nothing allows.
+
+    @property
+    def is_bug(self) -> bool:
+        """Whether the device computed something else than the kernel says, and did not just round in another way."""
+        return self.kind in _BUGS or self.loses_bits
 
     def __str__(self) -> str:
         return f"{self.at}: {self.text}" if self.at else self.text
@@ -43,6 +53,7 @@ class Candidate:
     """A guess that can be run: `kernel` on `target`, with `tensors` as its inputs.
 
     The tensors are the user's inputs and the kernel's constants, after the `readings` have been applied to them.
+    The constants that `kernel` still has are those that changes have added.
     """
 
     kernel: Kernel
@@ -62,13 +73,13 @@ class Candidate:
     def reading(self, change: Change, readings: Mapping[str, Reading]) -> "Candidate":
         """This candidate, with some of its tensors misread."""
         tensors = {name: readings[name](x) if name in readings else x for name, x in self.tensors.items()}
-        kernel = Kernel(_types(tensors), self.kernel.nodes, self.kernel.outputs)
+        kernel = Kernel(_types(tensors), self.kernel.nodes, self.kernel.outputs, self.kernel.constants)
         return self.changed(change, kernel=kernel, tensors=tensors, readings=(*self.readings, *readings.items()))
 
     def amended(self, original: Kernel) -> Kernel:
         """The kernel to give the user. It takes the original's inputs, so the readings become ops in it."""
         builder = Builder(original.inputs, self.kernel.types)
-        for name, x in original.constants.items():
+        for name, x in {**original.constants, **self.kernel.constants}.items():
             builder.bind(name, builder.constant(x))
         with builder.recording():
             for name, reading in self.readings:
@@ -118,7 +129,14 @@ def rewritten(kernel: Kernel, node: Node, build: Build) -> Kernel:
     nodes = []
     for old in kernel.nodes:
         nodes += replacement if old is node else [old]
-    return Kernel(kernel.inputs, needed_nodes(nodes, kernel.outputs), kernel.outputs)
+    return Kernel(
+        kernel.inputs, needed_nodes(nodes, kernel.outputs), kernel.outputs, {**kernel.constants, **trace.constants}
+    )
+
+
+def producer(kernel: Kernel, name: Any, op: Callable[..., Any]) -> Node | None:
+    """The node that gives this value, if it uses that op."""
+    return next((node for node in kernel.nodes if node.names[0] == name and node.is_a(op)), None)
 
 
 def is_only_cast(kernel: Kernel, name: str) -> bool:

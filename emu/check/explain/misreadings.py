@@ -22,7 +22,7 @@ from emu.kernels.graph import Kernel, Node
 from emu.kernels.natures import MatrixProduct, ScaledMatrixProduct
 from emu.kernels.registry import ops
 
-MISREADINGS = ("transposed", "fnuz", "nibbles", "tail")
+MISREADINGS = ("transposed", "fnuz", "nibbles", "tail", "k_tile")
 
 _OTHER_FAMILY = {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz", "e4m3fnuz": "e4m3", "e5m2fnuz": "e5m2"}
 _MOST_INPUTS = 16

@@ -59,7 +59,9 @@ class _LastStep:
             return ops.cast(ops.cast(self.value_before(args), form), self.result, **self.mode)
 
         text = f"double rounding, through {form}" if self.is_rounded else f"the result rounded to {form} on its way"
-        change = Change("double_rounding", origin(self.node), text, {"through": str(form)}, cost=int(form is TF32))
+        loses_bits = self.result.is_float and form.fraction_bits < self.result.fraction_bits
+        cost = int(form is TF32) + 3 * (loses_bits and self.is_rounded)
+        change = Change("double_rounding", origin(self.node), text, {"through": str(form)}, cost, loses_bits)
         return change, lambda: rewritten(self.kernel, self.node, build)
 
     def wrapping(self) -> Proposal:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from emu.check.chains import ONE_CHAIN
-from emu.check.explain.candidates import Arguments, Build, Change, Proposal, again, origin, rewritten
+from emu.check.explain.candidates import Arguments, Build, Change, Proposal, again, origin, producer, rewritten
 from emu.dtypes.formats import BF16, E4M3, E8M0, F16, F32, Format
 from emu.kernels.graph import Kernel, Node
 from emu.kernels.registry import ops
@@ -91,11 +91,6 @@ def _of_scaled_matmul(kernel: Kernel, node: Node) -> Iterator[tuple[str, Build]]
         yield f"the scales applied to the operands, in {form}", beforehand(form)
 
 
-def _producer(kernel: Kernel, name: Any, op: Callable[..., Any]) -> Node | None:
-    """The node that gives this value, if it uses that op."""
-    return next((node for node in kernel.nodes if node.names[0] == name and node.is_a(op)), None)
-
-
 def _scaled_value(kernel: Kernel, node: Node) -> tuple[str, str] | None:
     """The parameters of a `mul` that are its tensor and its scale, which is the smaller. None if they are alike."""
     types = node.argument_types(kernel.types)
@@ -109,14 +104,14 @@ def _of_mul(kernel: Kernel, node: Node) -> Iterator[tuple[str, Build]]:
     if not (roles := _scaled_value(kernel, node)):
         return
     value, scale = roles
-    if (product := _producer(kernel, node.args[value], ops.matmul)) and "c" not in product.args:
+    if (product := producer(kernel, node.args[value], ops.matmul)) and "c" not in product.args:
         for key in "ab":
 
             def early(args: Arguments, key: str = key) -> Any:
                 return again(product, args(product) | {key: _times(args(product)[key], args(node)[scale])})
 
             yield f"the scale applied to the operand {key}, before the product", early
-    if rounding := _producer(kernel, node.args[value], ops.cast):
+    if rounding := producer(kernel, node.args[value], ops.cast):
         yield (
             "the scale applied before the cast",
             lambda args: again(rounding, {"x": _times(args(rounding)["x"], args(node)[scale])}),
@@ -131,13 +126,13 @@ def _of_matmul(kernel: Kernel, node: Node) -> Iterator[tuple[str, Build]]:
     if "c" in node.args:
         return
     for key in node.op.multiplied:
-        scaling = _producer(kernel, node.args[key], ops.mul)
+        scaling = producer(kernel, node.args[key], ops.mul)
         if scaling and (roles := _scaled_value(kernel, scaling)):
             yield f"the scale of {key} applied after the product", functools.partial(late, key, scaling, roles)
 
 
 def _of_cast(kernel: Kernel, node: Node) -> Iterator[tuple[str, Build]]:
-    scaling = _producer(kernel, node.args["x"], ops.mul) if node.options["dtype"].is_float else None
+    scaling = producer(kernel, node.args["x"], ops.mul) if node.options["dtype"].is_float else None
     if scaling and (roles := _scaled_value(kernel, scaling)):
 
         def late(args: Arguments) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.check.explain.candidates import Candidate
+from emu.check.explain.candidates import Candidate, origin
 from emu.check.pair import Pair
 from emu.dtypes.formats import F32, Array, Format
 from emu.errors import EmuError, UnsupportedError
@@ -18,7 +18,8 @@ from emu.isa.target import Target
 from emu.isa.tuned import TunedMachine
 from emu.isa.units import Scales, Scaling
 from emu.kernels.graph import Kernel, Node, flattened, needed_nodes, walk
-from emu.kernels.types import type_of
+from emu.kernels.registry import ops
+from emu.kernels.types import element_count, type_of
 
 Axes = dict[int, tuple[tuple[str, int], ...]]  # For an axis of the output, the inputs' axes that run along with it.
 
@@ -56,7 +57,8 @@ class Evaluator:
                 self._bytes += size
             return results
 
-        return walk(needed_nodes(kernel.nodes, wanted), tensors, step)
+        unknown = [node for node in kernel.nodes if node.names[0] not in tensors]
+        return walk(needed_nodes(unknown, wanted), {**kernel.constants, **tensors}, step)
 
 
 class _Machine(TunedMachine):
@@ -108,15 +110,24 @@ class Screen:
     def result(self, candidate: Candidate, evaluator: Evaluator) -> Array | None:
         """The candidate's elements on the grid, or None if it cannot run."""
         try:
-            inputs = self.inputs(candidate.tensors)
+            inputs = self.inputs(candidate.tensors) | _added_extremes(candidate, evaluator)
             result = evaluator.values(candidate.kernel, inputs, candidate.target, [self.name])[self.name]
-        except EmuError:
+        except (EmuError, ValueError):  # A change's own constant may not fit the cut inputs.
             return None
         return result if result.shape == self.actual.shape else None
 
     def fits(self, candidate: Candidate, evaluator: Evaluator) -> bool:
         result = self.result(candidate, evaluator)
         return result is not None and are_same(result, self.actual)
+
+
+def _added_extremes(candidate: Candidate, evaluator: Evaluator) -> dict[str, Array]:
+    """The greatest of a whole tensor, where a change takes one. No cut of the inputs would give it."""
+    kernel = candidate.kernel
+    added = (node.names[0] for node in kernel.nodes if node.is_a(ops.max) and origin(node) != node.names[0])
+    names = [name for name in added if element_count(kernel.types[name].shape) == 1]
+    values = evaluator.values(kernel, candidate.tensors, candidate.target, names) if names else {}
+    return {name: values[name] for name in names}
 
 
 def are_same(first: Array, second: Array) -> bool:

@@ -14,9 +14,11 @@ import numpy as np
 
 from emu.check.chains import is_plain_product
 from emu.check.evidence import values_with_defined_nan
-from emu.check.explain.arithmetic import arithmetic_changes
+from emu.check.explain.arithmetic import KINDS, MANY_VALUED, arithmetic_changes
 from emu.check.explain.candidates import Candidate
+from emu.check.explain.k_tiles import lost_tiles
 from emu.check.explain.misreadings import MISREADINGS, misreadings
+from emu.check.explain.output_tiles import StreamK, swapped
 from emu.check.explain.schedules import ScheduleSearch
 from emu.check.explain.screens import (
     Axes,
@@ -64,8 +66,9 @@ class Search:
         self.kernel, self.inputs, self.actual = kernel, inputs, actual
         self.evaluator, self.base = Evaluator(), Candidate.of(kernel, inputs, target)
         self.tried, self.is_cut_short = 0, False
+        self.untried = [*KINDS, "promotion", "split_k", "swapped", "stream_k", "pairs of changes"]
         self.expected = self._run(self.base)
-        self._is_large, self._is_surely_misread = self.evaluator.work > _LARGE, False
+        self.is_large, self._is_surely_misread = self.evaluator.work > _LARGE, False
         self._budget = max(_LEAST_WORK, _MOST_RUNS * self.evaluator.work)
         for name, y in self.expected.items():
             if y.shape != actual[name].shape:
@@ -88,9 +91,31 @@ class Search:
                 count = total - len(start.candidate.changes)
                 if 0 <= count <= _MOST_CHANGES_OF_ARITHMETIC:
                     confirmed += self._confirmed_among(self._with_changes(start, count), start)
+            if total == 1 and not self.is_cut_short:
+                confirmed = confirmed or [one for one in self._by_tiles() if self.gives_every_bit(one)]
+                self.untried = ["some combinations of changes"]
             if confirmed:
                 return sorted(_without_twins(confirmed), key=_cost)[:_MOST_LISTED]
         return []
+
+    def gives_every_bit(self, candidate: Candidate) -> bool:
+        differing = self._differing_in_a_whole_run(candidate)
+        return differing is not None and not any(positions.size for positions in differing.values())
+
+    def _differing_in_a_whole_run(self, candidate: Candidate) -> dict[str, Array] | None:
+        """Of the kernel that the user would get, or None if that cannot run."""
+        try:
+            amended = Candidate.of(candidate.amended(self.kernel), self.inputs, candidate.target)
+            return self._differing(amended, self._run(amended))
+        except EmuError:
+            return None
+
+    def _by_tiles(self) -> Iterator[Candidate]:
+        expected, actual = self.expected[self.name], self.actual[self.name]
+        with suppress(EmuError):
+            yield from swapped(self.base, self.name, expected, actual)
+            if stream_k := StreamK.of(self.base, self.name, actual, self.evaluator):
+                yield from stream_k.candidates(expected)
 
     def share_that_changes_nothing(self, candidate: Candidate) -> float:
         """The share of the changes to its arithmetic that still fit a sample. If it is high, the inputs are bland."""
@@ -140,12 +165,12 @@ class Search:
         best_single = min(gaps.values())
         if best_single > 1e-4:
             for single in singles:
-                if single.changes[0].kind != "tail" and not self._is_spent():
+                if single.changes[0].kind not in ("tail", "k_tile") and not self._is_spent():
                     pairs = self._gaps_of_misreadings(single, screen, positions)
                     gaps |= {candidate: gap for candidate, gap in pairs.items() if gap < 0.5 * best_single}
 
         best = min(gaps.values())
-        self._is_surely_misread = best <= 0.02 * own_gap and self._is_large
+        self._is_surely_misread = best <= 0.02 * own_gap and self.is_large
         # A pair is reached in both orders. The first that was reached stays.
         distinct = {frozenset(map(str, candidate.changes)): candidate for candidate in reversed(gaps)}
         near = [candidate for candidate in distinct.values() if gaps[candidate] <= 3 * best]
@@ -156,8 +181,10 @@ class Search:
         """For each further misreading of the base, how far it is from the device on the screen."""
         stand_in = self._on_a_chip_that_runs_it(base, screen) or base
         tails = dropped_tails(stand_in, self.name, self.axes, positions, self.actual[self.name], self.evaluator)
+        tiles = lost_tiles(stand_in, self.name, self.axes, positions, self.actual[self.name], self.evaluator)
+        losses = [*tails, *(() if base.changes else tiles)]
         gaps = {}
-        for candidate in (*misreadings(base), *(replace(tail, target=base.target) for tail in tails)):
+        for candidate in (*misreadings(base), *(replace(loss, target=base.target) for loss in losses)):
             self.tried += 1
             runnable = self._on_a_chip_that_runs_it(candidate, screen)
             result = None if runnable is None else screen.result(runnable, self.evaluator)
@@ -185,6 +212,8 @@ class Search:
             yield base
         elif count == 1:
             yield from self._changed_once(base)
+            if base is self.base:  # The screens have had them all.
+                self.untried = [kind for kind in self.untried if kind not in KINDS]
             yield from self._rescheduled(base, 1, start.positions)
         elif not (base is self.base and self._is_surely_misread):
             singles = self._changed_once(base)
@@ -192,7 +221,8 @@ class Search:
             for single in singles:
                 yield from arithmetic_changes(single, single.changes[-1])
             for single in singles:
-                yield from self._rescheduled(single, 1, start.positions)
+                if single.changes[-1].kind not in MANY_VALUED:
+                    yield from self._rescheduled(single, 1, start.positions)
 
     def _rescheduled(self, base: Candidate, changes: int, positions: list[int]) -> Iterator[Candidate]:
         for node in filter(is_plain_product, base.kernel.nodes):
@@ -220,10 +250,7 @@ class Search:
                 return
             if not all(screen.fits(candidate, self.evaluator) for screen in refuting):
                 continue
-            try:
-                amended = Candidate.of(candidate.amended(self.kernel), self.inputs, candidate.target)
-                differing = self._differing(amended, self._run(amended))
-            except EmuError:
+            if (differing := self._differing_in_a_whole_run(candidate)) is None:
                 continue
             if differing[self.name].size:
                 refuting.append(self._screen(differing[self.name][:1]))

@@ -8,6 +8,7 @@ import numpy as np
 from emu.check.chains import ONE_CHAIN, Chain
 from emu.check.explain.candidates import Candidate, is_only_cast
 from emu.check.explain.screens import Axes, Evaluator, Screen
+from emu.check.pair import as_float64
 from emu.dtypes.cast import converted
 from emu.dtypes.formats import F32, Array, Format
 from emu.errors import EmuError
@@ -92,3 +93,16 @@ def stacked(candidate: Candidate, node: Node, screen: Screen, count: int, sums: 
     except (EmuError, ValueError):
         raise CannotStackError from None
     return np.moveaxis(values[screen.name], rows, 0).reshape(count, -1)
+
+
+def gaps_of_sums(
+    candidate: Candidate, node: Node, screens: list[Screen], count: int, sums: Sums, evaluator: Evaluator
+) -> Array:
+    """How far each of `count` sums leaves the screens from the device."""
+    gaps = np.zeros(count)
+    for screen in screens:
+        results = as_float64(stacked(candidate, node, screen, count, sums, evaluator))
+        wanted = as_float64(screen.actual).reshape(1, -1)
+        relative = abs(results - wanted) / (abs(results).mean() + abs(wanted))
+        gaps += np.nan_to_num(relative, nan=1, posinf=1).mean(1)
+    return gaps

@@ -17,7 +17,7 @@ from emu.check.explain.candidates import (
     rewritten,
 )
 from emu.check.explain.screens import Axes, Evaluator, Screen
-from emu.check.explain.stacking import CannotStackError, element_screen, stacked
+from emu.check.explain.stacking import CannotStackError, element_screen, gaps_of_sums
 from emu.check.pair import as_float64
 from emu.dtypes.formats import Array
 from emu.errors import EmuError
@@ -61,6 +61,22 @@ def _without_tail(base: Candidate, node: Node, kept: int, depth: int) -> Iterato
             yield base.changed(change, kernel=kernel)
 
 
+def with_the_head_dropped(base: Candidate, tail: Change) -> Candidate | None:
+    """The base without as many products as that tail has, but from the start of K."""
+    for node in base.kernel.nodes:
+        if origin(node) == tail.at and is_plain_product(node):
+
+            def build(args: Arguments, node: Node = node) -> Any:
+                given, axes = args(node), k_axes(node, node.argument_types(base.kernel.types))
+                for key, axis in zip(operands_of(node), axes, strict=True):
+                    given[key] = ops.slice(given[key], tail.settings["dropped"], axis=axis)
+                return again(node, given)
+
+            with suppress(EmuError):
+                return base.changed(tail, kernel=rewritten(base.kernel, node, build))
+    return None
+
+
 def _likely_depths(base: Candidate, node: Node, depth: int, screens: list[Screen], evaluator: Evaluator) -> list[int]:
     """The two lengths of K whose sums in float64 come nearest to the device's results. Of equals, the longer wins."""
     done = 0  # How much of K the earlier chains of this run have covered.
@@ -72,16 +88,10 @@ def _likely_depths(base: Candidate, node: Node, depth: int, screens: list[Screen
         a, b = chain.values()
         sums = np.cumsum(np.concatenate([np.zeros_like(b[:1]), a[:, None] * b]), 0)
         kept = (np.arange(depth + 1) - done).clip(0, len(a))
-        done += len(a)
+        done = (done + len(a)) % depth
         return np.asarray(sums[kept] + (0 if chain.c is None else as_float64(chain.c)))
 
-    gaps = np.zeros(depth + 1)
-    for screen in screens:
-        done = 0
-        results = as_float64(stacked(base, node, screen, depth + 1, running_sums, evaluator))
-        wanted = as_float64(screen.actual).reshape(1, -1)
-        relative = abs(results - wanted) / (abs(results).mean() + abs(wanted))
-        gaps += np.nan_to_num(relative, nan=1, posinf=1).mean(1)
+    gaps = gaps_of_sums(base, node, screens, depth + 1, running_sums, evaluator)
     tails = np.argsort(gaps[::-1], kind="stable")
     return [depth - int(tail) for tail in tails[:2]]
 
