@@ -26,9 +26,11 @@ def test_a_replayed_schedule_is_the_products(target, name, into):
         ("contiguous", "interleaved"),
         ("serial", "pairwise", "cublaslt"),
         (None, "bf16"),
+        (None, "bf16"),
     )
     schedules = [
-        Schedule(every, SplitK(**dict(zip(SplitK.model_fields, rest, strict=True)))) for every, *rest in choices
+        Schedule(every, SplitK(**dict(zip(SplitK.model_fields, rest, strict=True))), (None, None, 32)[index % 3])
+        for index, (every, *rest) in enumerate(choices)
     ]
     sums = replayed_sums(product, a[0], b, c[0], None, record(schedules, 203, product.unit), FORMS)
     for schedule, replayed in zip(schedules, sums, strict=True):

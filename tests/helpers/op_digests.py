@@ -5,11 +5,13 @@ tests/kernels/op_digests.json is what this prints when the first release is on P
 
 import hashlib
 import json
+import math
 
 import numpy as np
 from op_examples import EXAMPLES, example_kernel
 
 import emu
+from emu.check.edge_products import pick
 from emu.testing.generator import Generator
 from emu.testing.op_templates import template_kernel
 
@@ -28,12 +30,24 @@ def kernel_of(case):
     return template_kernel(op, None, {}) if variant == "of any length" else example_kernel(op)
 
 
+def lengths_as_first_released(generator, rng):
+    """The fuzzer now draws longer ones too, and these are what the digests were made with."""
+    for attempt in range(2000):
+        factor = pick(rng, (1, 2, 16, 32, 128)) if attempt else 1
+        chosen = {name: pick(rng, generator.choices(name)) * pick(rng, (1, factor)) for name in generator.free}
+        if typed := generator.types(chosen):
+            size = max(math.prod(typed[0][name].lengths) for name in generator.kernel.inputs)
+            if size <= 1 << 16 << attempt // 20:
+                return chosen
+    raise AssertionError("no lengths fit")
+
+
 def digests(case):
     kernel, target = kernel_of(case), emu.targets()["h100"]
     generator, rng = Generator(kernel, target, {}, {}, {}), np.random.default_rng(0)
     drawn, results = hashlib.sha256(), hashlib.sha256()
     for _ in range(DRAWS):
-        inputs = generator.example(rng)
+        inputs = generator.example(rng, lengths_as_first_released(generator, rng))
         try:
             outputs = emu.run(kernel, inputs, target=target)
         except emu.EmuError:  # Such as a NaN for a type that has none.

@@ -1,4 +1,4 @@
-"""No kernel's hash, seeded draw or result bit has changed since the first release."""
+"""No kernel's hash, seeded input of given lengths or result bit has changed since the first release."""
 
 import json
 from pathlib import Path

@@ -24,11 +24,12 @@ from emu.kernels.op import Operand, Real
 from emu.kernels.ops.arithmetic import on_floats
 from emu.kernels.registry import all_ops, find_op
 from emu.passes.lowering import PASSES
+from emu.passes.recipes import RECIPES
 
 H100 = emu.targets()["h100"]
 
 # explain has searches of its own for these options, in any op that takes them.
-SEARCHED = {"instruction", "accumulate", "input_precision", "promote_every", "split_k"}
+SEARCHED = {"instruction", "accumulate", "input_precision", "promote_every", "split_k", "remainder_first"}
 SEARCHED_IN = {"cast": {"rounding", "saturate", "flush_subnormals"}, "pack": {"order"}, "unpack": {"order"}}
 # These say what is computed, and not how it is rounded, so explain leaves them as they are.
 MEANING = {
@@ -66,7 +67,12 @@ def passes(op):
     kernel, _ = small_case(op)
     for target in ("h100", "mi300x", "gfx1030"):
         for name in PASSES:
-            emu.lower(kernel, target=target, passes=[name])
+            recipe = RECIPES.get(name.removeprefix("to-"))
+            if recipe and not recipe.on(emu.targets()[target]):
+                with pytest.raises(UnsupportedError, match="Its recipes are"):
+                    emu.lower(kernel, target=target, passes=[name])
+            else:
+                emu.lower(kernel, target=target, passes=[name])
 
 
 def torch(op):

@@ -280,7 +280,7 @@ def test_each_target_answers_with_its_own_properties(report):
         amd = torch.cuda.get_device_properties(0)
         assert torch.version.hip and not torch.version.cuda
         assert (amd.gcnArchName, amd.major, amd.minor, amd.warp_size) == ("gfx942", 9, 4, 64)
-    with emu.device("gfx1100"), pytest.raises(emu.EmuError, match="does not give the device's total_memory"):
+    with emu.device("gfx1030"), pytest.raises(emu.EmuError, match="does not give the device's total_memory"):
         torch.cuda.mem_get_info()
     ours = torch.cuda.get_device_properties("cuda")
     assert torch.version.cuda and not torch.version.hip and torch.accelerator.current_accelerator().type == "cuda"

@@ -4,7 +4,6 @@ import copy
 import json
 from typing import Any
 
-from emu.check.accuracy.page import page
 from emu.check.accuracy.runs import Run, alike, cells, remarks, worst_layers
 from emu.host.files import PathLike, checked_destination, write_text
 from emu.host.text import finite, printable, table
@@ -23,6 +22,8 @@ class AccuracyReport:
     def save(self, path: PathLike) -> None:
         """Writes one .html page, which needs no other file and runs no script, or a .json file."""
         destination = checked_destination(path, SUFFIXES)
+        from emu.check.accuracy.page import page  # Importing jinja2 would slow every command's start.
+
         is_page = destination.suffix.lower() == ".html"
         write_text(destination, page(self._runs) if is_page else json.dumps(finite(self.to_json()), indent=2))
 

@@ -95,7 +95,7 @@ class Search:
                 confirmed = confirmed or [one for one in self._by_tiles() if self.gives_every_bit(one)]
                 self.untried = ["some combinations of changes"]
             if confirmed:
-                return sorted(_without_twins(confirmed), key=_cost)[:_MOST_LISTED]
+                return sorted(_each_kind_first(_without_twins(confirmed))[:_MOST_LISTED], key=_cost)
         return []
 
     def gives_every_bit(self, candidate: Candidate) -> bool:
@@ -245,7 +245,7 @@ class Search:
 
         refuting = deque[Screen](maxlen=2)  # An element that refutes one candidate often refutes the next.
         count = 0
-        for position, candidate in enumerate(sorted(screened, key=_cost)):
+        for position, candidate in enumerate(_each_kind_first(screened)):
             if count >= _MOST_LISTED or (position > 2 and self._is_spent()):
                 return
             if not all(screen.fits(candidate, self.evaluator) for screen in refuting):
@@ -266,6 +266,14 @@ def _cost(candidate: Candidate) -> tuple[int, int]:
     """
     misreading_count = sum(change.kind in MISREADINGS for change in candidate.changes)
     return len(candidate.changes), sum(change.cost for change in candidate.changes) + 2 * misreading_count
+
+
+def _each_kind_first(candidates: list[Candidate]) -> list[Candidate]:
+    """The simplest of each kind, and then the rest, so that no kind with many settings crowds out another."""
+    ordered, simplest = sorted(candidates, key=_cost), dict[tuple[str, ...], Candidate]()
+    for candidate in ordered:
+        simplest.setdefault(tuple(change.kind for change in candidate.changes), candidate)
+    return list(dict.fromkeys([*simplest.values(), *ordered]))
 
 
 def _without_twins(candidates: list[Candidate]) -> list[Candidate]:

@@ -25,7 +25,8 @@ _QUANTISERS = (("int8", 127), ("int8", 127.5), ("e4m3", 448), ("e4m3fnuz", 240))
 def slips(kernel: Kernel, node: Node) -> Iterator[Proposal]:
     for find in (_ignored_scales, _unclamped_scales, _masks, _quantised_activations):
         for kind, text, build in find(kernel, node):
-            yield Change(kind, origin(node), text, {kind: text}), functools.partial(rewritten, kernel, node, build)
+            change = Change(kind, origin(node), text, {kind: text}, cost=int(kind == "quantising"))
+            yield change, functools.partial(rewritten, kernel, node, build)
 
 
 def _ignored_scales(kernel: Kernel, node: Node) -> Iterator[Slip]:

@@ -49,12 +49,18 @@ def dropped_tails(
                 yield from _without_tail(base, node, kept, depth)
 
 
+def _whole_tiles(depth: int) -> list[int]:
+    """How much of K a loop over tiles of a usual length covers. What it leaves is the likeliest tail."""
+    return [depth - depth % tile for tile in _TILES if tile >= 16]
+
+
 def _without_tail(base: Candidate, node: Node, kept: int, depth: int) -> Iterator[Candidate]:
     text = f"a dropped tail of K: the last {depth - kept} of {depth}"
     settings = {"kept": kept, "dropped": depth - kept}
+    cost = -2 if kept in _whole_tiles(depth) else 0
     for build, change in (
-        (_shortened, Change("tail", origin(node), text, settings)),
-        (_zeroed, Change("tail", origin(node), f"{text}, read as zeros", settings, cost=1)),
+        (_shortened, Change("tail", origin(node), text, settings, cost)),
+        (_zeroed, Change("tail", origin(node), f"{text}, read as zeros", settings, cost + 1)),
     ):
         with suppress(EmuError):
             kernel = rewritten(base.kernel, node, functools.partial(build, base.kernel, node, kept))
@@ -78,7 +84,10 @@ def with_the_head_dropped(base: Candidate, tail: Change) -> Candidate | None:
 
 
 def _likely_depths(base: Candidate, node: Node, depth: int, screens: list[Screen], evaluator: Evaluator) -> list[int]:
-    """The two lengths of K whose sums in float64 come nearest to the device's results. Of equals, the longer wins."""
+    """The two lengths of K whose sums in float64 come nearest to the device's results.
+
+    Of equals, whole tiles win, and then the longer.
+    """
     done = 0  # How much of K the earlier chains of this run have covered.
 
     def running_sums(chain: Chain) -> Array:
@@ -92,8 +101,9 @@ def _likely_depths(base: Candidate, node: Node, depth: int, screens: list[Screen
         return np.asarray(sums[kept] + (0 if chain.c is None else as_float64(chain.c)))
 
     gaps = gaps_of_sums(base, node, screens, depth + 1, running_sums, evaluator)
-    tails = np.argsort(gaps[::-1], kind="stable")
-    return [depth - int(tail) for tail in tails[:2]]
+    lengths = np.arange(depth + 1)
+    is_ragged = ~np.isin(lengths, _whole_tiles(depth))
+    return [int(kept) for kept in np.lexsort((-lengths, is_ragged, gaps))[:2]]
 
 
 def _shortened(kernel: Kernel, node: Node, kept: int, args: Arguments) -> Any:

@@ -25,7 +25,7 @@ class Telling(NamedTuple):
     groups: list[list[int]]  # The causes, numbered from 1, that still give the same bits on them.
 
     def __str__(self) -> str:
-        alike = [" and ".join(map(str, group)) for group in self.groups if len(group) > 1]
+        alike = [f"{', '.join(map(str, group[:-1]))} and {group[-1]}" for group in self.groups if len(group) > 1]
         apart = f"them apart, but for {'; and '.join(alike)}" if alike else "them all apart"
         return f"Other inputs, which are offered, tell {apart}: run the device on those, and explain again"
 

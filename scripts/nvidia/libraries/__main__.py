@@ -3,9 +3,14 @@
 import argparse
 from pathlib import Path
 
-from scripts.nvidia.libraries import operators, products, transformer
+from scripts.nvidia.libraries import flash, operators, products, transformer
 
-RECORDERS = {"products": products.record, "operators": operators.record, "transformer": transformer.record}
+RECORDERS = {
+    "products": products.record,
+    "operators": operators.record,
+    "transformer": transformer.record,
+    "flash": flash.record,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("group", choices=RECORDERS)
