@@ -25,7 +25,7 @@ _MAX_ARGUMENTS = 48
 
 _CHUNK = 1024  # Elements per call of the routine: its buffers stay in the first-level cache.
 _BUFFER_WORDS = (1 + MAX_OPERANDS) * _CHUNK
-_VECTOR = 16  # A routine reads and writes whole multiples of this.
+VECTOR = 16  # A routine reads and writes whole multiples of this.
 _TASK = 1 << 19
 _NONE = np.zeros(0, np.int64)
 
@@ -35,9 +35,11 @@ def parameter(routine: Routine, position: int, name: str) -> Lanes:
     return routine.integer(_PARAMETERS + position).to(name).splat(float_lanes())
 
 
-def emit_loop(routine: Routine, types: Sequence[str], body: Callable[[Lanes, list[Lanes]], Lanes]) -> None:
+def emit_loop(
+    routine: Routine, types: Sequence[str], body: Callable[[Lanes, list[Lanes]], Lanes], count: int | None = None
+) -> None:
     """Emit the loop of an elementwise routine. `body` takes the flat indices and the operands, of these types."""
-    count = float_lanes()
+    count = count or float_lanes()
     operands = [routine.pointer(_OPERANDS + position, name) for position, name in enumerate(types)]
     first = routine.integer(_FIRST_INDEX).splat(count) + routine.ramp(count)
     destination = routine.pointer(_RESULT, "u8")
@@ -117,9 +119,9 @@ def _drive(routine: int, layout: Array, parameters: Array, start: int, stop: int
         rest_of_row = row_length - column
         if row_length >= 256:
             count = min(count, rest_of_row)  # Within one row, most operands need no copy.
-        if count > _VECTOR:
-            count -= count % _VECTOR
-        whole = count % _VECTOR == 0
+        if count > VECTOR:
+            count -= count % VECTOR
+        whole = count % VECTOR == 0
         for row in range(1, layout.shape[0]):
             if constant_rows >> row & 1:
                 continue

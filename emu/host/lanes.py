@@ -9,9 +9,15 @@ from typing import Any
 
 from llvmlite import ir
 
+from emu.host.cpu import cpu_features
 from emu.host.values import Value
 
 _INT32 = ir.IntType(32)
+# By the number of i16 lanes: the extension that has x86's `pmaddwd`, and LLVM's name for it.
+_DOTS_OF_PAIRS = {
+    16: ("avx2", "llvm.x86.avx2.pmadd.wd"),
+    32: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+}
 
 
 @functools.cache
@@ -130,6 +136,15 @@ class Lanes(Value):
     def multiply_add(self, factor: Operand, addend: Operand) -> Lanes:
         """Fused only where the CPU can. For products that are exact, on which that makes no difference."""
         return self._intrinsic("fmuladd", factor, addend)
+
+    def dots_of_pairs(self, other: Lanes) -> Lanes:
+        """Of i16 lanes: the products of each two neighbours, added as one i32."""
+        extension, name = _DOTS_OF_PAIRS.get(self.count, ("", ""))
+        if extension in cpu_features():
+            result = ir.VectorType(_INT32, self.count // 2)
+            return Lanes(self.builder, call_intrinsic(self.builder, name, result, [self.value, other.value]), "i32")
+        products = self.to("i32") * other.to("i32")
+        return products.shuffle(range(0, self.count, 2)) + products.shuffle(range(1, self.count, 2))
 
     def sqrt(self) -> Lanes:
         return self._intrinsic("sqrt")

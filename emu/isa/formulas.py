@@ -10,6 +10,11 @@ from emu.host.values import Value as Value
 
 Formula = Callable[..., Value]  # A module-level function of values, which a machine applies to each element.
 
+# For a costly formula of one float32, a quick one in float64 that lies within ESTIMATE_ERROR of it, or is NaN. Where
+# all that near to the estimate rounds to one float32, a machine may skip the formula itself.
+ESTIMATES: dict[Formula, Formula] = {}
+ESTIMATE_ERROR = 2.0**-35  # Relative.
+
 
 @functools.cache
 def specialise(formula: Formula, *settings: Format | Formula | str | bool) -> Formula:

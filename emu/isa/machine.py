@@ -55,6 +55,10 @@ class Machine(ABC):
         A block-scaled unit takes `scales`, with those leading dimensions too.
         """
 
+    def promoted_chains(self, product: Product, a: Array, b: Array, c: Array | None, every: int) -> Array | None:
+        """c, plus a chain from +0 over each `every` of K in turn, in float32. None leaves that to the caller."""
+        return None
+
     @abstractmethod
     def rounding_to(self, form: Format) -> Formula:
         """A step for formulas: a value of the format's `native` type, rounded to the format but still of that type."""

@@ -34,9 +34,10 @@ class Packing(NamedTuple):
     exact: every value, as it is. The tile's every result is then the true one, NaN included.
     ranged: a value beyond the tiles' range becomes NaN, which leaves its outputs to the general loop.
     aligned: values, and beside them the exponents by which they are aligned.
+    wide: as aligned, but every value as it is, in float64. The tile's every result is the true one.
     """
 
-    kind: Literal["exact", "ranged", "aligned"]
+    kind: Literal["exact", "ranged", "aligned", "wide"]
     type: str = "f32"  # Of the packed values.
     window: int = 0  # For aligned: how far below its block's greatest exponent a term's can lie, and the term count.
     reach: int = OPERAND_RANGE  # For aligned: how far from 0 an operand's exponent may lie.
@@ -49,6 +50,7 @@ class Geometry(NamedTuple):
     vectors: int  # Across the columns.
     lanes: int  # In each vector.
     pitch: int  # The elements between one packed row of a and the next. A packed row of b has `columns`.
+    is_paired: bool = False  # There is one row, and a is packed as b is: each output has operands of its own.
 
     @property
     def columns(self) -> int:
@@ -60,6 +62,9 @@ class Tiling(NamedTuple):
 
     build: Callable[[Any, Any, Geometry], None]  # build(routine, unit, geometry) emits it.
     packing: Packing
+    wide: Callable[[Any, Any, Geometry], None] | None = None  # The same on `wide` operands, for what `build` gives up.
+    quicker: "Tiling | None" = None  # It takes this one's place in whole products, whose tiles have pairs of vectors.
+    step: int = 1  # It covers a multiple of this much of K, padded with zeros.
 
 
 class GeneralStep(NamedTuple):

@@ -7,14 +7,14 @@ import numpy as np
 
 from emu.dtypes import rounding as lanes_rounding
 from emu.dtypes.cast import cast
-from emu.dtypes.formats import F64, NEAREST, Array, CastMode, Format, format_of
+from emu.dtypes.formats import F32, F64, NEAREST, Array, CastMode, Format, format_of
 from emu.dtypes.rounding import read_native
 from emu.host import elementwise, folding
 from emu.host.lanes import Lanes
-from emu.host.routine import Routine, compile_routine
+from emu.host.routine import Routine, Variable, compile_routine
 from emu.host.threads import run_tasks
-from emu.isa.formulas import Formula, specialise
-from emu.isa.gemm.driver import chain
+from emu.isa.formulas import ESTIMATE_ERROR, ESTIMATES, Formula, specialise
+from emu.isa.gemm.driver import chain, promoted_chains
 from emu.isa.machine import Machine, Task
 from emu.isa.scalar.conversions import nearest_in_format, to_codes
 from emu.isa.selection import Product
@@ -50,6 +50,10 @@ class TunedMachine(Machine):
     def chain(self, product: Product, a: Array, b: Array, c: Array | None, scales: Scales | None = None) -> Array:
         return chain(product, a, b, c, scales)
 
+    def promoted_chains(self, product: Product, a: Array, b: Array, c: Array | None, every: int) -> Array | None:
+        # A machine that watches or changes the steps must be shown each one.
+        return promoted_chains(product, a, b, c, every) if type(self) is TunedMachine else None
+
 
 @functools.cache
 def _routine(formula: Formula, form: Format, *sources: Format) -> int:
@@ -66,7 +70,17 @@ def _build(routine: Routine, formula: Formula, form: Format, *sources: Format) -
     def body(index: Lanes, codes: list[Lanes]) -> Lanes:
         return to_codes(_on_lanes(formula, *map(read_native, codes, sources)), form)
 
-    elementwise.emit_loop(routine, [source.code_type for source in sources], body)
+    def estimated(index: Lanes, codes: list[Lanes]) -> Lanes:
+        estimate = _on_lanes(ESTIMATES[formula], read_native(codes[0], F32))
+        low, high = ((estimate * (1 + sign * ESTIMATE_ERROR)).to("f32") for sign in (-1, 1))
+        result = Variable(low.view("u32"))
+        with routine.when((~low.equals(high)).any()):
+            result.set(body(index, codes))
+        return result.get()
+
+    # A formula is a long chain of steps that wait for each other, so the CPU needs several vectors to keep busy.
+    types, is_estimated = [source.code_type for source in sources], formula in ESTIMATES and {form, *sources} == {F32}
+    elementwise.emit_loop(routine, types, estimated if is_estimated else body, elementwise.VECTOR)
 
 
 def _fold(

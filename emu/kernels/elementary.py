@@ -7,6 +7,7 @@ any narrower type. docs/accuracy.md has their errors.
 import math
 
 from emu.isa.formulas import (
+    ESTIMATES,
     Value,
     nearest_whole,
     polynomial,
@@ -36,6 +37,17 @@ _ERFC = (
     0.00015062249512264785, -2.4398983809134553e-05, -1.12247322473501e-05, 5.7086428044048145e-06,
     2.9955790685567077e-07, -8.22559563206072e-07, 6.702452833728971e-08, 1.0568025135820959e-07,
     -1.2224048303152388e-08, -1.0476718674668371e-08,
+)  # fmt: skip
+# By mpmath.chebyfit too, each within 2^-38. The first is the normal distribution's tail beyond x, over t exp(-x^2 / 2),
+# in powers of t = 4 / (x + 4), for x from 0 to 8. The second is 2^x, for x from -1/2 to 1/2.
+_ROUGH_TAIL = (
+    0.0997387528116096, 0.09965407009365082, 0.09445198270650698, 0.07436898103274728, 0.09488637753578047,
+    -0.061160625753665564, 0.2748650962687307, -0.4335085941544864, 0.5512540312587617, -0.4876875153927212,
+    0.25884978410581144, -0.07493697690174166, 0.009224636389515456,
+)  # fmt: skip
+_ROUGH_EXP2 = (
+    1.0, 0.6931471805459335, 0.2402265069581299, 0.05550410941205933, 0.009618129159402558, 0.0013333450568000645,
+    0.00015403455852453838, 1.5310079402249296e-05, 1.3255224878668817e-06,
 )  # fmt: skip
 
 
@@ -159,6 +171,19 @@ def gelu(x: Value) -> Value:
     tail = _erfc(abs(scaled), *two_product(x * 0.5, x)) * 0.5
     near_zero = _erf_near_zero(scaled).fma(0.5, 0.5)
     return _gated(x, (abs(scaled) < 0.5).select(near_zero, (x < 0).select(tail, 1 - tail)))
+
+
+def _gelu_roughly(x: Value) -> Value:
+    """`python -m scripts.estimates` shows on every float32 that it changes no bit."""
+    size = (abs(x) < 8).select(abs(x), 8).to("f64")
+    t, exponent = 4 / (size + 4), size * size * (-LOG2_E / 2)
+    whole, n = nearest_whole(exponent)
+    tail = polynomial(t, _ROUGH_TAIL) * t * polynomial(exponent - whole, _ROUGH_EXP2) * power_of_two(n)
+    x = (x > -8).select(x, math.nan).to("f64")
+    return x * (x < 0).select(tail, 1 - tail)
+
+
+ESTIMATES[gelu] = _gelu_roughly
 
 
 def gelu_by_tanh(x: Value) -> Value:

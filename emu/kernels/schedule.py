@@ -184,6 +184,10 @@ def multiply(
             run_scales = own_scales.part(slice(first // group, ceiling(stop, group))) if own_scales else None
             return machine.chain(product, own_a[..., first:stop], own_b[..., first:stop, :], onto, run_scales)
 
+        if promote_every and promote_every < own_a.shape[-1] and not remainder_first:
+            total = machine.promoted_chains(product, own_a, own_b, start, promote_every)
+            if total is not None:
+                return total
         return split_sum(own_a.shape[-1], promote_every, remainder_first, start, None, chain, add)
 
     if 0 in (*a.shape[:-1], b.shape[-1]):  # With no outputs, K may be of any length.

@@ -93,6 +93,9 @@ class Counts(Protocol):
 def run(mode: Any, chip: Chip, report: Counts, strict: bool, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Runs an op that `mode` was handed: on the chip if it is a product that we emulate, and otherwise natively."""
     label = label_of(func)
+    if is_plain(func):
+        report.native[label] += 1
+        return func(*args, **kwargs)
     replacement = _EMULATED.get(label.removesuffix("_"))
     kind = _foreign_kind(args) if replacement or _is_product(func) else None
     if kind == "meta":  # It has no values to compute.
@@ -129,18 +132,21 @@ def _foreign_kind(args: Any) -> str | None:
     for x in args:
         if isinstance(x, torch.Tensor):
             kinds = {"meta": x.is_meta, "complex": x.is_complex(), "nested": x.is_nested, "quantised": x.is_quantized}
-            kinds[str(x.layout).removeprefix("torch.")] = x.layout != torch.strided
             if any(kinds.values()):
                 return next(name for name, is_so in kinds.items() if is_so)
+            if x.layout != torch.strided:
+                return str(x.layout).removeprefix("torch.")
     return None
 
 
+@functools.cache
 def label_of(func: Any) -> str:
     """An op's name in a report."""
     name = str(func.overloadpacket.__name__)
     return name if func.namespace == "aten" else f"{func.namespace}.{name}"
 
 
+@functools.cache
 def is_plain(func: Any) -> bool:
     """Whether `run` would only count the op and call it."""
     return not (label_of(func).removesuffix("_") in _EMULATED or _is_composite(func) or _is_product(func))

@@ -1,19 +1,29 @@
 """PyTorch's matrix products, as our ops on arrays. Each function has the signature of the aten op that it replaces."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu.dtypes.cast import converted
 from emu.dtypes.formats import F32, F64, Array, Format, format_of
 from emu.errors import InputError
+from emu.host.float_mode import keeping_subnormals
 from emu.isa.selection import select
 from emu.isa.target import Target
+from emu.isa.tuned import TunedMachine
 from emu.isa.units import IEEE_CHAINS
 from emu.kernels.op import scalar
 from emu.kernels.registry import find_op, ops
 from emu.kernels.types import type_of
+
+_MOST_SHAPES = 1024
+
+
+class _Checked(NamedTuple):
+    options: dict[str, Any]
+    unit: str
+    evidence: str
 
 
 @dataclass
@@ -24,9 +34,25 @@ class Chip:
     settings: dict[str, Any]
     evidence: dict[str, str]
     is_gpu: bool = False  # Whether it does as PyTorch's GPU code does, where that differs from its CPU code.
+    _checked: dict[Any, _Checked] = field(default_factory=dict, init=False)
 
+    @keeping_subnormals
     def run(self, op: str, *tensors: Any, **own: Any) -> Array:
         """With those of the settings that apply to the op and to its operands' type."""
+        # A model repeats a few plain products, so each shape is checked only once.
+        is_plain = op == "matmul" and len(tensors) == 2 and not own
+        key = tuple((x.shape, x.dtype) for x in tensors) if is_plain else None
+        if checked := self._checked.get(key):
+            operands = dict(zip("ab", tensors, strict=True))
+            [result] = find_op(op).evaluate(TunedMachine(self.target), operands, checked.options)
+        else:
+            result, checked = self._check_and_run(op, tensors, own)
+            if is_plain and all(x.size for x in tensors) and len(self._checked) < _MOST_SHAPES:
+                self._checked[key] = checked
+        self.evidence[checked.unit] = checked.evidence
+        return result
+
+    def _check_and_run(self, op: str, tensors: tuple[Any, ...], own: dict[str, Any]) -> tuple[Array, _Checked]:
         defined, form = find_op(op), format_of(tensors[0].dtype)
         settings = {key: value for key, value in self.settings.items() if key in defined.parameters and value}
         is_tf32 = form == F32 and settings.get("input_precision") == "tf32"
@@ -41,10 +67,10 @@ class Chip:
         options = own | {key: value for key, value in settings.items() if applies[key]}
         result: Array = getattr(ops, op)(*tensors, target=self.target, **options)
         types = {name: type_of(x) for name, x in zip(defined.slots, tensors, strict=False) if x is not None}
-        product = select(self.target, *defined.requests(types, defined.parse_options(options))[0])
+        parsed = defined.parse_options(options)
+        product = select(self.target, *defined.requests(types, parsed)[0])
         unit = f"{product.unit.instruction}, {product.a} x {product.b} into {product.unit.accumulate}"
-        self.evidence[unit] = product.evidence
-        return result
+        return result, _Checked(parsed, unit, product.evidence)
 
 
 def widened(x: Array) -> Array:

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 from support import bits, dtype, edgy, from_bits, normal, special_codes, spread, sprinkle
 
-from emu.dtypes.formats import format_of
+from emu.dtypes.formats import F32, format_of
+from emu.isa.families import parse_unit
 
 
 def edge_products(rng, a_type, b_type, c_type, rows, depth, columns):
@@ -67,3 +68,23 @@ def edge_block_scaled(rng, unit, a_type, b_type, rows, depth, columns):
         else:
             scales = [edgy(rng, "e4m3", shape) for shape in shapes]
         yield a, b, *(sprinkle(rng, x, [0, 0xFF], 0.02) for x in scales)
+
+
+def random_unit(rng):
+    family = str(rng.choice(["T", "T", "T", "H", "E", "P", "R", "R2"]))
+    operand = str(
+        rng.choice(["e4m3", "e5m2"] if family == "H" else ["f16", "bf16", "tf32", "e4m3", "e5m2fnuz", "e2m1"])
+    )
+    length = int(2 ** rng.integers(0, 4) if family == "P" else rng.integers(1, 10) * {"H": 4, "R2": 2}.get(family, 1))
+    fields = {"instruction": "x", "a": operand, "accumulate": "f32", "family": family, "block_length": length}
+    if family in ("T", "H", "R", "R2"):
+        fields["alignment_bits"] = int(rng.integers(1, 41))
+    if family in ("T", "H"):
+        half = rng.random() < 0.3
+        fields["accumulate"], fields["rounding"] = (
+            "f16" if half else "f32",
+            str(rng.choice(["toward_zero", "nearest_even"])),
+        )
+        fields["exponent_floor"] = -int(rng.integers(0, 40 if half else 200))
+        fields["result_bits"] = int(rng.integers(1, 11 if half else F32.fraction_bits + 1))
+    return parse_unit(fields | ({"instruction_length": length * int(rng.integers(1, 4))} if family == "P" else {}))

@@ -76,7 +76,7 @@ def test_everything_handles_or_declines_a_family(name):
     if unit.general_step():
         same_bits(chain(product, a, b, None, scales, use_tiles=False), expected)
     else:
-        assert plan(product).tiles_are_complete
+        assert plan(product).is_complete
 
     assert rates_of(unit, unit.accumulate).whole_block > 0
     assert not np.any(unit.may_clamp(np.ones((1, 1)), np.ones((1, 1)), np.ones((1, 1))))

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from gemm_cases import edge_products
+from gemm_cases import edge_products, random_unit
 from support import bits, on_backend, same_bits, tensor
 
 import emu
-from emu.dtypes.formats import F32
 from emu.isa.families import ieee_units, parse_unit
 from emu.isa.reference.machine import ReferenceMachine
 from emu.isa.selection import Product
@@ -36,26 +35,6 @@ def check_against_twin(product, seed, rows=5, columns=7):
 @pytest.mark.parametrize("product", distinct_products())
 def test_tuned_equals_the_slow_twin(product):
     check_against_twin(product, seed=0)
-
-
-def random_unit(rng):
-    family = str(rng.choice(["T", "T", "T", "H", "E", "P", "R", "R2"]))
-    operand = str(
-        rng.choice(["e4m3", "e5m2"] if family == "H" else ["f16", "bf16", "tf32", "e4m3", "e5m2fnuz", "e2m1"])
-    )
-    length = int(2 ** rng.integers(0, 4) if family == "P" else rng.integers(1, 10) * {"H": 4, "R2": 2}.get(family, 1))
-    fields = {"instruction": "x", "a": operand, "accumulate": "f32", "family": family, "block_length": length}
-    if family in ("T", "H", "R", "R2"):
-        fields["alignment_bits"] = int(rng.integers(1, 41))
-    if family in ("T", "H"):
-        half = rng.random() < 0.3
-        fields["accumulate"], fields["rounding"] = (
-            "f16" if half else "f32",
-            str(rng.choice(["toward_zero", "nearest_even"])),
-        )
-        fields["exponent_floor"] = -int(rng.integers(0, 40 if half else 200))
-        fields["result_bits"] = int(rng.integers(1, 11 if half else F32.fraction_bits + 1))
-    return parse_unit(fields | ({"instruction_length": length * int(rng.integers(1, 4))} if family == "P" else {}))
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -135,7 +136,7 @@ def hull(results: Sequence[Array], sources: Sequence[Interval]) -> Interval:
     for result in results[1:]:
         low = choose(form.ordinals(low) < form.ordinals(result), low, result)
         high = choose(form.ordinals(high) > form.ordinals(result), high, result)
-    free: Any = functools.reduce(np.logical_or, [x.is_free for x in sources], np.False_)
+    free: Any = functools.reduce(operator.or_, [x.is_free for x in sources], np.False_)
     if form.is_float:  # NaN at some corners and numbers at others could be anything.
         nans = sum(form.is_nan(result).astype(int) for result in results)
         free = free | ((nans > 0) & (nans < len(results)))

@@ -27,7 +27,7 @@ class EvenOdd(RoundingDown):
 
     def tiling(self, a: Format, b: Format) -> Tiling | None:
         plain = super().tiling(a, b)
-        return plain._replace(build=_tile) if plain else None
+        return plain._replace(build=_tile, wide=None) if plain else None
 
     def general_step(self) -> GeneralStep:
         return GeneralStep(_step, (self.alignment_bits,))

@@ -31,4 +31,16 @@ def _tile(routine: Routine, unit: Unit, geometry: Geometry) -> None:
     store_with(tile, float_sums)
 
 
-WRAPPING = Tiling(_tile, Packing("exact"))
+def _tile_of_pairs(routine: Routine, unit: Unit, geometry: Geometry) -> None:
+    """On the CPU's own dot product of two 16-bit integers, which does twice the work of a multiply-add."""
+    tile = Tile(routine, geometry, "i16", "i32")
+    sums = tile.variables(0, "i32")
+    with tile.blocks(2) as k:
+        for total, (a, b) in zip(sums, tile.pairs(k), strict=True):
+            total.set(total.get() + a.dots_of_pairs(b))
+    for total, part in zip(tile.sums, tile.in_order([total.get() for total in sums]), strict=True):
+        total.set(total.get() + part)
+    tile.store()
+
+
+WRAPPING = Tiling(_tile, Packing("exact"), quicker=Tiling(_tile_of_pairs, Packing("exact", "i16"), step=2))

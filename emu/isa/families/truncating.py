@@ -15,6 +15,7 @@ from emu.host.lanes import Lanes
 from emu.host.routine import Routine
 from emu.isa.families.shared.floats import FloatUnit
 from emu.isa.formulas import power_of_two
+from emu.isa.gemm import wide
 from emu.isa.gemm.aligned import NO_SAY, PRODUCT_BITS, AlignedTile
 from emu.isa.gemm.blocks import (
     EVERY_PRODUCT,
@@ -57,9 +58,8 @@ class Truncating(FloatUnit):
         return self
 
     def tiling(self, a: Format, b: Format) -> Tiling | None:
-        return (
-            Tiling(_tile, Packing("aligned", window=self.alignment_bits + PRODUCT_BITS)) if self.fits_a_tile else None
-        )
+        packing = Packing("aligned", window=self.alignment_bits + PRODUCT_BITS)
+        return Tiling(_tile, packing, _wide_tile) if self.fits_a_tile else None
 
     def general_step(self) -> GeneralStep:
         return GeneralStep(_step, self.step_parameters)
@@ -124,6 +124,28 @@ def _tile(routine: Routine, unit: Truncating, geometry: Geometry) -> None:
     tile.emit(lambda k, sums: tile.truncated_sum(k, range(unit.block_length), (0,), sums))
 
 
+def _wide_tile(routine: Routine, unit: Truncating, geometry: Geometry) -> None:
+    tile, form, bits = wide.WideTile(routine, geometry, unit.block_length), unit.accumulate, unit.alignment_bits
+
+    def rounded_sum(total: Lanes) -> Lanes:
+        last_place = wide.binade(total, form) * 2.0**-unit.result_bits
+        steps, shifter = total * wide.reciprocal(last_place), 1.5 * 2.0**52
+        result = (steps.trunc() + 0.0 if unit.rounding == "toward_zero" else steps + shifter - shifter) * last_place
+        if form == F32:  # Its conversion makes the infinities.
+            return result
+        return (abs(result) > form.largest).select(result * math.inf, result)
+
+    def block(k: Lanes, sums: list[Lanes]) -> list[Lanes]:
+        tops = []
+        for top, c in zip(tile.tops(k, unit.exponent_floor), (total.get() for total in tile.sums), strict=True):
+            tops.append(c.equals(0).select(top, top.at_least(exponent_of(c).at_least(form.lowest_exponent))))
+        scales = [wide.two_to(bits - top) for top in tops]
+        terms = zip(tile.cut_sums(k, scales), sums, scales, strict=True)
+        return [rounded_sum((total + (c * scale).trunc()) * wide.reciprocal(scale)) for total, c, scale in terms]
+
+    tile.emit(block)
+
+
 class TruncatingTile(AlignedTile):
     unit: Truncating
 
@@ -138,22 +160,38 @@ class TruncatingTile(AlignedTile):
         tops = self.tops(k, starts, offsets, sums)
         cut_c = [(c * power_of_two(self.bits - top)).to("i32") for c, top in zip(sums, tops, strict=True)]
         parts = self.cut_sums(k, starts, offsets, tops)
+        last_places, result_bits = [power_of_two(top - self.bits) for top in tops], self.unit.result_bits
 
         # A product is below 4 x 2^E, and c below 2 x 2^E. That tells which types hold their sum exactly.
         bound = (4 * len(starts) * len(offsets) + 2) << self.bits
+        if self.unit.rounding == "toward_zero" and bound > 1 << 24 and len(parts) == 1:
+            totals = self._in_int32(parts[0], cut_c, may_wrap=bound > 1 << 31)
+            return [toward_zero(x, result_bits) * place for x, place in zip(totals, last_places, strict=True)]
         if bound <= 1 << 31:
             parts = [[products + c for products, c in zip(parts[0], cut_c, strict=True)]]
         else:
             parts.append(cut_c)
-        wide = "f32" if bound <= 1 << 24 else "f64"
-        totals = [sum((part.to(wide) for part in rest), first.to(wide)) for first, *rest in zip(*parts, strict=True)]
+        kind = "f32" if bound <= 1 << 24 else "f64"
+        totals = [sum((part.to(kind) for part in rest), first.to(kind)) for first, *rest in zip(*parts, strict=True)]
 
-        scaled_totals = list(zip(totals, [power_of_two(top - self.bits) for top in tops], strict=True))
-        result_bits = self.unit.result_bits
+        scaled_totals = list(zip(totals, last_places, strict=True))
         if self.unit.rounding == "toward_zero":
             return [toward_zero(total, result_bits).to("f32") * last_place for total, last_place in scaled_totals]
         exact = [total.to("f64") * last_place.to("f64") for total, last_place in scaled_totals]
         return self.to_nearest(exact, result_bits)
+
+    def _in_int32(self, products: list[Lanes], cut_c: list[Lanes], may_wrap: bool) -> list[Lanes]:
+        """Their sums, as float32 rounded toward zero. One so near to 2^31 that it may have wrapped is given up."""
+        results = []
+        for flags, part, c in zip(self.flags, products, cut_c, strict=True):
+            total = part + c
+            magnitude = abs(total).view("u32")
+            if may_wrap:
+                flags.set(flags.get() | ((magnitude + (2 << self.bits)) >> 31).view("i32"))
+            # With the bit cleared that follows the first 24, the conversion rounds down.
+            cut = (magnitude & ~(magnitude >> 24)).view("i32").to("f32")
+            results.append((cut.view("i32") | (total & -(2**31))).view("f32"))
+        return results
 
     def to_nearest(self, values: list[Lanes], fraction_bits: int) -> list[Lanes]:
         """float64 values, rounded within the accumulator's range. An overflow is left to the general loop."""

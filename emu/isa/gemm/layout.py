@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.dtypes.formats import Array
-from emu.host.copying import address_table
+from emu.host.copying import address_of, address_table
 from emu.host.jitable import jitable
 from emu.isa.units import Scales
 
@@ -14,6 +14,7 @@ from emu.isa.units import Scales
 A, B, C, RESULT, A_SCALES, B_SCALES = range(6)
 
 _POSITIVE_ZERO = np.zeros(1, np.int64)
+_ZERO_ADDRESS = address_of(_POSITIVE_ZERO)
 
 
 class Region(NamedTuple):
@@ -24,10 +25,19 @@ class Region(NamedTuple):
     first_column: int
     last_column: int
 
+    @property
+    def outputs(self) -> int:
+        return math.prod(last - first for first, last in zip(self[::2], self[1::2], strict=True))
+
 
 def describe(a: Array, b: Array, c: Array | None, result: Array, scales: Scales | None) -> tuple[Array, Array]:
     """The address of each matrix of each array, and each array's row and column strides. An absent one is +0."""
     arrays = (a, b, c, result, *(scales or (None, None)))
+    if a.ndim == 2:
+        table = np.array(
+            [(_ZERO_ADDRESS, 0, 0) if x is None else (address_of(x), *x.strides) for x in arrays], np.int64
+        )
+        return table[:, :1].copy(), table[:, 1:].copy()
     strides = [(0,) * a.ndim if x is None else x.strides for x in arrays]
     batch = list(zip(a.shape[:-2], *strides, strict=False))
     addresses = address_table([_POSITIVE_ZERO if x is None else x for x in arrays], batch)
