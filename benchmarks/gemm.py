@@ -30,6 +30,12 @@ UNITS = (
     ("ieee", "f32"),
     ("v100", "f16"),
     ("mi100", "f16"),
+    ("gfx1100", "f16"),
+    ("gfx1200", "f16"),
+    ("x86-bf16", "bf16"),
+    ("arm-bf16", "bf16"),
+    ("gaudi2", "bf16"),
+    ("gaudi3", "bf16"),
 )
 
 
@@ -54,7 +60,7 @@ def units() -> None:
         cells = []
         for count in (1, timing.ALL_THREADS):
             with threads(count):
-                ours, theirs = best_times(product, numpy_product)
+                ours, theirs = best_times(product, numpy_product, rounds=3)
             cells.append(f"{figure(ours / theirs)}, {milliseconds(ours)}")
         row(f"{target} {dtype}", *cells)
 
@@ -70,11 +76,11 @@ def other_shapes() -> None:
     dirty[0][5, 7], dirty[1][900, 300] = np.nan, np.inf
     name = "h100 bf16 with a NaN, an infinity, 1% subnormals and 1% zeros"
     ratio_row(name, partial(h100, *dirty), "clean data", partial(h100, *clean))
-    wide = normal("f32", 1, 4096), normal("f32", 4096, 4096)
-    narrow = [emu.cast(x, "bf16") for x in wide]
-    ratio_row("h100 bf16, 1 x 4096 x 4096", partial(h100, *narrow), "numpy", partial(np.matmul, *wide))
-    to_e4m3 = partial(wide[1].astype, ml_dtypes.float8_e4m3fn)
-    ratio_row("float32 to e4m3, 4096 x 4096", partial(emu.cast, wide[1], "e4m3"), "ml_dtypes", to_e4m3)
+    fp8 = partial(h100, *(normal("e4m3", SIZE, SIZE, seed=seed) for seed in (0, 1)))
+    ratio_row("h100 e4m3, promoted every 128", partial(fp8, promote_every=128), "unpromoted", fp8)
+    wide = normal("f32", 4096, 4096)
+    to_e4m3 = partial(wide.astype, ml_dtypes.float8_e4m3fn)
+    ratio_row("float32 to e4m3, 4096 x 4096", partial(emu.cast, wide, "e4m3"), "ml_dtypes", to_e4m3)
     small = partial(h100, normal("bf16", 16, 16), normal("bf16", 16, 16, seed=1))
     row("a 16-cubed call", figure(min(timeit.repeat(small, number=1000, repeat=5)), "ms"), "", "")
 
@@ -131,14 +137,15 @@ def sizes_and_starts() -> None:
         row(f"h100 bf16, {size}-cubed", figure(size**3 / seconds / 1e9, "GMAC/s"))
     extra = timing.extra_megabytes("a = normal('bf16', 4096, 4096)", "emu.matmul(a, a, target='h100')")
     row("memory of a 4096-cubed GEMM beyond its operands", figure(extra, "MB"))
-    small_run = ["run", "matmul", "--inputs", "a=bf16:64x64", "b=bf16:64x64", "--target", "h100"]
+    small_run = ["-m", "emu", "run", "matmul", "--inputs", "a=bf16:64x64", "b=bf16:64x64", "--target", "h100"]
     with tempfile.TemporaryDirectory() as cache:
         for name, arguments, starts in (
-            ("`emu --help`", ["--help"], 3),
+            ("`emu --help`", ["-m", "emu", "--help"], 3),
             ("a small `emu run`, cold cache", small_run, 1),
             ("the same, warm cache", small_run, 3),
+            ('`python -c "import ml_dtypes"`', ["-c", "import ml_dtypes"], 3),
         ):
-            command = [sys.executable, "-m", "emu", *arguments]
+            command = [sys.executable, *arguments]
             start = partial(
                 subprocess.run, command, env=os.environ | {"EMU_CACHE_DIR": cache}, check=True, capture_output=True
             )

@@ -33,6 +33,8 @@ def rows() -> None:
         ratio_row(name, partial(emu.softmax, data), "torch", partial(torch.softmax, torch.from_numpy(data), -1))
     theirs = partial(torch.layer_norm, torch.from_numpy(x), (SIZE,), torch.from_numpy(weight), torch.from_numpy(bias))
     ratio_row("layer norm, float32, 4096 x 1024", partial(emu.layer_norm, x, weight, bias), "torch", theirs)
+    theirs = partial(torch.nn.functional.gelu, torch.from_numpy(x))
+    ratio_row("gelu, float32, 4096 x 1024", partial(emu.gelu, x), "torch", theirs)
 
 
 def attention() -> None:
@@ -49,6 +51,9 @@ def attention() -> None:
         "its two matmuls",
         products,
     )
+    plain = partial(emu.attention, q, k, v, target="h100")
+    for style in ("flash2", "flash3"):
+        ratio_row(f"the same in the style {style}", partial(plain, style=style), "the default", plain)
 
 
 def quantised_products() -> None:

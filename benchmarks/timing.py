@@ -23,13 +23,19 @@ def normal(dtype: str, *shape: int, seed: int = 0, scale: float = 1.0) -> Any:
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
+def our_threads(count: int) -> Iterator[None]:
     os.environ["EMU_NUM_THREADS"] = str(count)
+    yield
+    del os.environ["EMU_NUM_THREADS"]
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Ours, and the peers'."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(count)
-    with threadpool_limits(count):
+    with our_threads(count), threadpool_limits(count):
         yield
-    del os.environ["EMU_NUM_THREADS"]
 
 
 def best_times(*calls: Callable[[], object], rounds: int = 5, repeats: int = 2) -> list[float]:

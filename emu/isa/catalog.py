@@ -6,9 +6,8 @@ from typing import Any, get_args
 
 from emu.dtypes.formats import BF16, FORMATS
 from emu.isa.aliases import names_of
-from emu.isa.families.flooring import ONE_GROUP, TWO_GROUPS, WAVE32, WAVE64
 from emu.isa.target import ApproximateInstruction, Target
-from emu.isa.units import NARROW_FLOATS
+from emu.isa.units import NARROW_FLOATS, ONE_GROUP, TWO_GROUPS, WAVE32, WAVE64
 
 Row = dict[str, Any]
 

@@ -17,6 +17,9 @@ Evidence = Literal["recorded", "published", "assumed"]
 
 EVIDENCE_ORDER: tuple[Evidence, ...] = ("assumed", "published", "recorded")
 IEEE_CHAINS = ("fma", "mul_add")  # The instructions that every target has.
+# The orders in which RDNA4's instructions take their groups.
+ONE_GROUP, TWO_GROUPS, WAVE32, WAVE64 = (0,), (0, 1), (0, 1, 4, 5, 2, 3, 6, 7), (0, 2, 1, 3)
+
 MAX_BLOCK_LENGTH = 128
 MAX_ALIGNMENT_BITS = 40
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from emu.dtypes.formats import Format
 from emu.dtypes.rounding import read_native, widen
 from emu.host.lanes import Lanes, joined
-from emu.host.routine import Pointer, Routine, Variable
+from emu.host.routine import Index, Pointer, Routine, Variable, float_lanes
 from emu.isa.gemm import general, packing, tile
 from emu.isa.scalar.conversions import to_codes
 from emu.isa.selection import Product
@@ -252,12 +252,13 @@ def run_tile(routine: Routine, unit: Unit, tiling: Tiling, depth: int, places: l
     block = routine.scratch(8, "i64")
     arguments = Words(block)
     positions = tile.A_VALUES, tile.A_EXPONENTS, tile.B_VALUES, tile.B_EXPONENTS, tile.SUMS
-    for position, place in zip(positions, places, strict=True):
-        arguments[position] = place.address()
-    arguments[tile.SUMS_STRIDE], arguments[tile.LENGTH] = ROWS, depth
-    tiling.build(
-        Routine(routine.builder, block.value), unit, Geometry(rows=COLUMNS, vectors=1, lanes=ROWS, pitch=depth)
-    )
+    at_once = COLUMNS if float_lanes() == ROWS else 2  # As many columns as the CPU has registers for.
+    with routine.loop(COLUMNS, at_once) as column:
+        offsets: tuple[Index, ...] = column * depth, column * depth, 0, 0, column * ROWS
+        for position, place, offset in zip(positions, places, offsets, strict=True):
+            arguments[position] = (place + offset).address()
+        arguments[tile.SUMS_STRIDE], arguments[tile.LENGTH] = ROWS, depth
+        tiling.build(Routine(routine.builder, block.value), unit, Geometry(at_once, vectors=1, lanes=ROWS, pitch=depth))
 
 
 def has_nan(sums: Pointer) -> Lanes:

@@ -20,10 +20,7 @@ from emu.isa.gemm.blocks import Accumulator, Block, leading_exponent, nearest, r
 from emu.isa.gemm.packing import FLAG_BITS
 from emu.isa.gemm.tile import exponent_of
 from emu.isa.traits import ErrorRate, GeneralStep, Geometry, Packing, Parameters, Reading, Tiling
-from emu.isa.units import NARROW_FLOATS, AlignmentBits
-
-# The orders in which RDNA4's instructions take their groups.
-ONE_GROUP, TWO_GROUPS, WAVE32, WAVE64 = (0,), (0, 1), (0, 1, 4, 5, 2, 3, 6, 7), (0, 2, 1, 3)
+from emu.isa.units import NARROW_FLOATS, ONE_GROUP, TWO_GROUPS, WAVE32, WAVE64, AlignmentBits
 
 _LONGEST_GROUP = 8
 _MOST_GROUPS = 8

@@ -122,8 +122,12 @@ def _tile_regions(whole: Region, depth: int) -> list[Region]:
         return [whole]
     threads = thread_count()
     wanted = min(4 * threads, products // (_TASK_PRODUCTS // 4)) if threads > 1 else 1
-    widest = [(256, 4096), (256, 1024)] if whole.last_row <= 16 else []
-    for rows, columns in (*widest, (256, 512), (256, 256), (128, 256), (128, 128), (64, 128), (64, 64)):
+    sizes = [(256, 512), (256, 256), (128, 256), (128, 128), (64, 128), (64, 64)]
+    if whole.last_row <= 64:
+        sizes[:0] = [(64, 4096), (64, 1024)]
+    elif depth <= 16 and whole.last_column <= 64:
+        sizes[:0] = [(1024, 64)]
+    for rows, columns in sizes:
         if len(regions := divide(whole, depth, rows, columns, _TASK_PRODUCTS)) >= wanted:
             break
     return regions

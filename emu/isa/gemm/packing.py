@@ -82,8 +82,8 @@ def packed(
         return give_up(outside(value, OPERAND_RANGE), value), None
     if style.packing.kind == "wide":
         value, exponent = _wide(value, scales, form, style)
-    elif form == BF16 and style.reading == Reading():
-        value, exponent = _aligned_bf16(codes.view("i16"), style.packing)
+    elif form.bits <= 16 and style.reading == Reading() and scales is None:
+        value, exponent = _aligned_in_16_bits(codes.to("u16").view("i16"), form, style.packing)
     else:
         value, exponent = _aligned(value, scales, form, style)
     exponent = exponent.to("i32")
@@ -155,12 +155,21 @@ def _aligned(value: Lanes, scale: Lanes | None, form: Format, style: Style) -> t
     return out_of_range.select(0, value), _packed_exponent(exponent, is_zero(value), out_of_range, style.packing)
 
 
-def _aligned_bf16(codes: Lanes, packing: Packing) -> tuple[Lanes, Lanes]:
-    """The same in 16 bits, which takes half the work."""
-    magnitude = codes & 0x7FFF
-    exponent, is_nothing = (magnitude >> BF16.fraction_bits).at_least(1) - BF16.bias, magnitude.equals(0)
-    out_of_range = (abs(exponent) > packing.reach) & ~is_nothing
-    value = read_native(out_of_range.select(0, codes).view("u16"), BF16)
+def _aligned_in_16_bits(codes: Lanes, form: Format, packing: Packing) -> tuple[Lanes, Lanes]:
+    """The same for a narrow type that is read plainly. A vector then holds twice as many, so it takes half the work."""
+    magnitude = codes & form.magnitude_mask
+    field, is_nothing = (magnitude >> form.fraction_bits).at_least(1), magnitude.equals(0)
+    exponent = field - form.bias
+    if form == BF16:
+        out_of_range = (abs(exponent) > packing.reach) & ~is_nothing
+        value = read_native(out_of_range.select(0, codes).view("u16"), BF16)
+    else:  # All of its finite values are within reach.
+        out_of_range = codes.equals(form.sign_bit) if form.specials == "negative_zero" else magnitude > form.max_code
+        significand = out_of_range.select(0, magnitude - ((field - 1) << form.fraction_bits))
+        sign = (codes << (16 - form.bits)) & -BF16.sign_bit
+        last_place = ((exponent + (BF16.bias - form.fraction_bits)) << BF16.fraction_bits) | sign
+        value = significand.to("i32").to("f32") * read_native(last_place.view("u16"), BF16)
+        exponent = out_of_range.select(0, exponent)
     return value, _packed_exponent(exponent, is_nothing, out_of_range, packing)
 
 
