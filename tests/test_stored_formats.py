@@ -1,5 +1,6 @@
 """What earlier releases stored still opens. The samples are never edited: a new version gets new ones."""
 
+import numpy as np
 import pytest
 from support import ROOT, bits, same_bits, tensor
 
@@ -20,6 +21,14 @@ def test_tensors(name):
     loaded = emu.load_tensors(SAMPLES / name)
     for dtype in ("f32", "bf16", "e4m3", "e2m1", "uint4"):
         same_bits(loaded[dtype], tensor([1, 2, 3], dtype))
+
+
+def test_a_golden_with_the_first_releases_nan_for_mi300x():
+    inputs = {"a": tensor([[np.inf, 1]], "f16"), "b": tensor([[0, 1], [1, 1]], "f16")}
+    kernel = emu.kernel(a=("f16", [1, 2]), b=("f16", [2, 2]))(lambda a, b: a @ b)
+    golden = np.array([[0x7FFFFFFF, 0x7F800000]], np.uint32).view(np.float32)
+    assert bits(emu.run(kernel, inputs, target="mi300x")["y"]).tolist() == [[0xFFC00000, 0x7F800000]]
+    assert emu.verify(kernel, inputs, golden, target="mi300x").passed
 
 
 def test_a_probe(cli):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from emu.dtypes.cast import refuse_nan
-from emu.dtypes.formats import F32, F64, NEAREST, TF32, Array, CastMode, Format, format_of
+from emu.dtypes.formats import F32, F64, INT32, NEAREST, TF32, Array, CastMode, Format, format_of
 from emu.isa.families.shared.ieee import IeeeChain
 from emu.isa.formulas import Formula, Value, specialise
 from emu.isa.machine import Machine
@@ -128,7 +128,17 @@ class TritonMachine(Machine):
         arrays = [c, np.stack(offsets, 1), np.array([a.shape[2], c.shape[2]]), a, b]
         result = self._launch(programs.matmul_program(product, rows, depth), len(batch), arrays)
         result = result[:, : shape[-2], : shape[-1]].reshape(shape)
-        return result if self.target.defines_nan or not form.is_float else self.apply(itself, form, result)
+        if self.target.defines_nan or not form.is_float or product.unit.nan_code is None:
+            return result
+        if form != F32:
+            return self.apply(itself, form, result)
+        nan = np.array(product.unit.nan_code, np.uint32).view(np.int32)
+        return self.apply(_with_nan, INT32, result.view(np.int32), nan).view(np.float32)
+
+
+def _with_nan(code: Value, nan: Value) -> Value:
+    """The codes of float32, with one code for every NaN."""
+    return ((code & 0x7FFFFFFF) > 0x7F800000).select(nan, code)
 
 
 def _in_whole_tiles(x: Array, rows: int, columns: int) -> Array:

@@ -48,4 +48,4 @@ def test_node_tests():
     cases = [case for case in cases if not ("small_log_probability" in case.name and "expanded" in case.name)]
     outcomes = {case.name: outcome(case) for case in cases}
     assert {name: found for name, found in outcomes.items() if found.startswith("wrong")} == {}
-    assert list(outcomes.values()).count("passed") >= 1410
+    assert list(outcomes.values()).count("passed") >= 1486

@@ -49,7 +49,7 @@ def product_kernel(folder, target, shape, kind, into, orders=("row", "col", "row
 
 def through_wmma(entry):
     """NVRTC no longer compiles for the V100."""
-    return entry is None or (entry["recorded_with"].startswith("wmma") and entry["target"] != "v100")
+    return entry is None or (entry.get("recorded_with", "").startswith("wmma") and entry["target"] != "v100")
 
 
 @pytest.mark.long
