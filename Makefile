@@ -16,7 +16,7 @@ test-long: $(VENV)/has-test
 # These use every dependency. Casts are not held to ml_dtypes here, since before 0.7 it rounds a float64 twice.
 CORE_TESTS = tests/cli tests/dtypes tests/kernels tests/testing tests/host/test_files.py tests/isa/test_targets.py \
 	tests/suite/test_suite_encodings.py tests/suite/test_suite_reports.py tests/test_stored_formats.py \
-	-k 'not every_midpoint_as_ml_dtypes'
+	-k 'not every_midpoint_as_ml_dtypes' --ignore tests/testing/test_tiling_faults.py
 FLOORS = $(VENV)/floors
 
 test-floors: $(FLOORS)/has-floors

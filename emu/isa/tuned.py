@@ -78,9 +78,12 @@ def _build(routine: Routine, formula: Formula, form: Format, *sources: Format) -
             result.set(body(index, codes))
         return result.get()
 
-    # A formula is a long chain of steps that wait for each other, so the CPU needs several vectors to keep busy.
-    types, is_estimated = [source.code_type for source in sources], formula in ESTIMATES and {form, *sources} == {F32}
-    elementwise.emit_loop(routine, types, estimated if is_estimated else body, elementwise.VECTOR)
+    types = [source.code_type for source in sources]
+    if formula in ESTIMATES and {form, *sources} == {F32}:
+        # An estimate is a long chain of steps that wait for each other, so the CPU needs several vectors to keep busy.
+        elementwise.emit_loop(routine, types, estimated, elementwise.VECTOR)
+    else:
+        elementwise.emit_loop(routine, types, body)
 
 
 def _fold(

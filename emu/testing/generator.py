@@ -89,22 +89,34 @@ class Generator:
 
     def random_lengths(self, rng: Random) -> dict[str, int]:
         """In some examples, one or two dimensions reach past whole tiles. The others then stay short, for speed."""
-        is_tiled = rng.random() < _SHARE_TILED
+        if rng.random() < _SHARE_TILED and (tiled := self._tiled_lengths(rng)):
+            return tiled
         for attempt in range(2000):
             factor = pick(rng, (1, 2, 16, 32, 128)) if attempt else 1  # Groups and packing need multiples.
             chosen = {name: pick(rng, self.choices(name)) * pick(rng, (1, factor)) for name in self.free}
-            if is_tiled and attempt < 100:
-                long = rng.permutation(self.free)[: pick(rng, (1, 1, 2))]
-                chosen = {
-                    name: pick(rng, _TILED if name in long else _SHORT) * pick(rng, (1, factor)) for name in self.free
-                }
-            if typed := self.types(chosen):
-                size = max(
-                    element_count(typed[0][name].shape) or 0 for name in (*self.kernel.inputs, *self.kernel.outputs)
-                )
-                if size <= _MOST_ELEMENTS << attempt // 20:
-                    return chosen
+            if (size := self._size(chosen)) is not None and size <= _MOST_ELEMENTS << attempt // 20:
+                return chosen
         raise InputError(f"no lengths of {', '.join(self.free)} that were tried fit the kernel. Give them with --dim")
+
+    def _tiled_lengths(self, rng: Random) -> dict[str, int] | None:
+        """Where the tensors come out too large, the short dimensions give way, so that long ones stay likely."""
+        for attempt in range(20):
+            factor = pick(rng, (1, 2, 16, 32, 128)) if attempt else 1
+            names = rng.permutation(self.free)[: pick(rng, (1, 1, 2))]
+            long = {str(name): pick(rng, _TILED) * pick(rng, (1, factor)) for name in names}
+            for short in (_SHORT, _SHORT[:5], _SHORT[:2]):
+                chosen = {name: pick(rng, short) * pick(rng, (1, factor)) for name in self.free} | long
+                if (size := self._size(chosen)) is None:
+                    break
+                if size <= _MOST_ELEMENTS:
+                    return chosen
+        return None
+
+    def _size(self, chosen: Mapping[str, int]) -> int | None:
+        """The elements of the largest input or output. None if the kernel does not take these lengths."""
+        if not (typed := self.types(chosen)):
+            return None
+        return max(element_count(typed[0][name].shape) or 0 for name in (*self.kernel.inputs, *self.kernel.outputs))
 
     @keeping_subnormals
     def example(self, rng: Random, lengths: Mapping[str, int] | None = None) -> dict[str, Array]:
