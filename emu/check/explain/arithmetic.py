@@ -1,6 +1,6 @@
 """Changes to a kernel's arithmetic, which move its results a little. Promotion and split-K are in `schedules`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -63,7 +63,9 @@ _WORDINGS = {
 Choice = tuple[Target, str | None]  # A chip, and an instruction to use in place of the kernel's.
 
 
-def arithmetic_changes(base: Candidate, after: Change | None = None) -> Iterator[Candidate]:
+def arithmetic_changes(
+    base: Candidate, after: Change | None = None, without: Container[str] = ()
+) -> Iterator[Candidate]:
     """The base with one more change each. With `after`, only the changes that come after that one in a pair."""
 
     def may_follow(change: Change) -> bool:
@@ -93,7 +95,7 @@ def arithmetic_changes(base: Candidate, after: Change | None = None) -> Iterator
     if after is None or KINDS.index(after.kind) < KINDS.index("chip"):
         yield from _other_units(base)
     for change, build in proposals:
-        if may_follow(change):
+        if may_follow(change) and change.kind not in without:
             with suppress(EmuError):  # The op does not take that setting.
                 yield base.changed(change, kernel=build())
     if after is None:

@@ -85,7 +85,11 @@ class StreamK:
         [(self._product, self._a, self._b, _, _)] = chains_of(node, node.arguments(values), base.target)
         self._depth = self._a.shape[-1]
         self._step = max(16, 1 << (ceiling(self._depth, _MOST_STEPS) - 1).bit_length())
-        self._splits_at = functools.cache(self._splits_that_fit)
+        # Each way to cut K, as the steps i <= j. Where they are equal there is one cut, and those come first.
+        i, j = (cuts + 1 for cuts in np.triu_indices(max(ceiling(self._depth, self._step) - 1, 0)))
+        order = np.argsort(i != j, kind="stable")
+        self._i, self._j = i[order], j[order]
+        self._fits: dict[tuple[int, int], Array] = {}  # By element.
 
     @classmethod
     def of(cls, base: Candidate, name: str, actual: Array, evaluator: Evaluator) -> "StreamK | None":
@@ -117,21 +121,32 @@ class StreamK:
         rows, columns = np.nonzero(differs)
         if not len(rows):
             return ((0, self._depth),)
-        fitting: set[Split] | None = None
-        for at in (0, *spread_over(len(rows), _SAMPLES)):
-            own = self._splits_at(int(tile[0].start + rows[at]), int(tile[1].start + columns[at]))
-            if not (fitting := own if fitting is None else fitting & own):
+        known = [at for at in self._fits if all(side.start <= k < side.stop for side, k in zip(tile, at, strict=True))]
+        samples = [
+            (int(tile[0].start + rows[at]), int(tile[1].start + columns[at]))
+            for at in (0, *spread_over(len(rows), _SAMPLES))
+        ]
+        fitting = np.ones((len(self._i), 2), bool)
+        for element in (*known, *samples):  # Those that a larger tile has tried cost nothing.
+            if element not in self._fits:
+                self._fits[element] = self._splits_that_fit(*element)
+            if not (fitting := fitting & self._fits[element]).any():
                 return ()
-        assert fitting
-        for split in sorted(fitting, key=lambda split: (len(split), split))[:_MOST_TRIES]:
+        likeliest = (self._split(*at) for at in np.argwhere(fitting)[: 2 * _MOST_TRIES])
+        for split in list(dict.fromkeys(likeliest))[:_MOST_TRIES]:
             parts = [chain(self._product, self._a[tile[0], i:j], self._b[i:j, tile[1]], None) for i, j in split]
             self._evaluator.work += differs.size * self._depth
             if are_same(self._finished(functools.reduce(np.add, parts)), self._actual[tile]):
                 return split
         return ()
 
-    def _splits_that_fit(self, row: int, column: int) -> set[Split]:
-        """Those that give this one element. sums[i, j] is the chain over the steps from i up to j."""
+    def _split(self, way: int, is_backwards: int) -> Split:
+        cuts = sorted({0, int(self._i[way]) * self._step, int(self._j[way]) * self._step, self._depth})
+        return tuple(itertools.pairwise(cuts))[:: -1 if is_backwards and len(cuts) > 3 else 1]
+
+    def _splits_that_fit(self, row: int, column: int) -> Array:
+        """For each way to cut K, whether it gives this element, with its runs added forwards and backwards."""
+        # sums[i, j] is the chain over the steps from i up to j.
         step, count = self._step, ceiling(self._depth, self._step)
         a, b, sums = self._a[row], self._b[:, column], np.zeros((count + 1, count + 1), np.float32)
         for end in range(1, count + 1):
@@ -139,15 +154,11 @@ class StreamK:
             repeated = np.broadcast_to(a[ks], (end, len(a[ks])))
             sums[:end, end] = chain(self._product, repeated, b[ks, None], sums[:end, end - 1, None])[:, 0]
         self._evaluator.work += 200_000 * count
-        i, j = (cuts + 1 for cuts in np.triu_indices(max(count - 1, 0)))
-        head, middle, tail = sums[0, i], sums[i, j], sums[j, count]  # Where i is j, there is one cut.
-        fitting = set()
-        for totals, direction in ((head + middle + tail, 1), (tail + middle + head, -1)):
-            wanted = np.broadcast_to(self._actual[row, column], totals.shape)
-            for at in np.setdiff1d(np.arange(len(i)), Pair(self._finished(totals), wanted, False).differing):
-                cuts = sorted({0, int(i[at]) * step, int(j[at]) * step, self._depth})
-                fitting.add(tuple(itertools.pairwise(cuts))[:: direction if len(cuts) > 3 else 1])
-        return fitting
+        head, middle, tail = sums[0, self._i], sums[self._i, self._j], sums[self._j, count]
+        totals = np.stack([head + middle + tail, tail + middle + head], 1)
+        fits, wanted = np.ones(totals.shape, bool), np.broadcast_to(self._actual[row, column], totals.shape)
+        fits.flat[Pair(self._finished(totals), wanted, False).differing] = False
+        return fits
 
     def _finished(self, sums: Array) -> Array:
         return sums if self._last is self._node else np.asarray(again(self._last, {"x": sums}))

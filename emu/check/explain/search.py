@@ -219,7 +219,7 @@ class Search:
             singles = self._changed_once(base)
             yield from self._rescheduled(base, 2, start.positions)
             for single in singles:
-                yield from arithmetic_changes(single, single.changes[-1])
+                yield from arithmetic_changes(single, single.changes[-1], ["rotation"] if self.is_large else ())
             for single in singles:
                 if single.changes[-1].kind not in MANY_VALUED:
                     yield from self._rescheduled(single, 1, start.positions)
